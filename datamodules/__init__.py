@@ -1,0 +1,1 @@
+"""Data for Lightning: dialogues, and text with its noise."""
