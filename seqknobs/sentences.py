@@ -3,7 +3,7 @@
 import re
 
 _CLOSERS = "\"'”’)]"
-_ABBREVIATIONS = ("Mr", "Mrs", "Ms", "Dr", "Prof", "St", "Jr", "Sr", "Mt", "vs", "Inc", "e.g", "i.e", "[A-Z]")
+_ABBREVIATIONS = ("Mr", "Mrs", "Ms", "Dr", "Prof", "St", "Jr", "Sr", "Mt", "vs", "Inc", "e.g", "i.e", "[A-HJ-Z]")
 _FULL_STOP = "".join(rf"(?<!\b{word.replace('.', '[.]')})" for word in _ABBREVIATIONS) + r"\."
 # Crowd workers and Wikipedia leads often leave out the space before the next sentence.
 _END = re.compile(

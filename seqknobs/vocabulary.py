@@ -85,13 +85,13 @@ class Vocabulary:
 
     @cached_property
     def _text_tokenizer(self) -> Tokenizer:
-        # Control tokens keep their ids but get a spelling that no text has. `split_special_tokens` is not enough:
-        # T5's are also pieces of its unigram model.
+        # Control tokens keep their ids but get a space in their spelling, which no pre-tokenised text has.
+        # `split_special_tokens` is not enough: T5's are also pieces of its unigram model.
         definition = json.loads(self.tokenizer.to_str())
         vocabulary = definition["model"]["vocab"]
         for token in definition["added_tokens"]:
             if token["id"] in self.controls:
-                spelling = f"\0\U0010ffff{token['id']}\0"
+                spelling = f"control {token['id']}"
                 if isinstance(vocabulary, list) and token["id"] < len(vocabulary):
                     vocabulary[token["id"]][0] = spelling
                 elif token["content"] in vocabulary and token["content"] != definition["model"].get("unk_token"):
