@@ -1,0 +1,161 @@
+"""Topical-Chat's conversations as examples, grounded in the best knowledge that is present."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from datamodules import knowledge
+from datamodules.download import download
+from seqknobs.errors import InputError
+from seqknobs.examples import Example
+from seqknobs.files import cache_folder, read_json, read_text, write_text
+
+CLONE_FOLDERS = ("conversations", "TopicalChatEnriched")
+_OFFICIAL_SPLITS = ("train", "valid_freq", "valid_rare", "test_freq", "test_rare")
+_HISTORY_TURNS = 5
+_TAGS = {"agent_1": "<speaker1>", "agent_2": "<speaker2>"}
+# Raise this when the same files would give other examples, by a change in sentence splitting too.
+_PREPARATION_VERSION = 1
+
+
+class TopicalChat:
+    """A clone of the repository, or with no root the official files, downloaded as they are needed."""
+
+    def __init__(self, root: Path | None) -> None:
+        self._root = root
+        self.names = list(_OFFICIAL_SPLITS) if root is None else clone_splits(root)
+
+    def load(self, split: str) -> tuple[list[Example], str]:
+        """A split's examples, and which knowledge they have."""
+        files = self._files(split)
+        prepared = cache_folder() / "examples" / f"{split}-{files.digest()}.json"
+        if not prepared.exists():
+            with FileLock(f"{prepared}.lock"):
+                if not prepared.exists():
+                    write_text(prepared, json.dumps([vars(example) for example in _prepare(files)]))
+        examples = [Example(**{**fields, "turns": tuple(fields["turns"])}) for fields in read_json(prepared)]
+        return examples, files.knowledge_origin
+
+    def _files(self, split: str) -> "_Files":
+        conversations = f"conversations/{split}.json"
+        if self._root and (built := self._root / f"reading_sets/post-build/{split}.json").exists():
+            if (enriched := self._root / f"TopicalChatEnriched/{split}.json").exists():
+                return _Files(enriched, built, annotated=True)
+            return _Files(self._root / conversations, built)
+        locate: Callable[[str], Path] = self._root.joinpath if self._root else download
+        pre_build = f"reading_sets/pre-build/{split}.json"
+        return _Files(locate(conversations), locate(pre_build), wiki=locate("src/wiki/wiki.json"))
+
+
+def clone_splits(root: Path) -> list[str]:
+    """The splits of a Topical-Chat clone; none for any other folder."""
+    paths = (path for folder in CLONE_FOLDERS for path in root.glob(f"{folder}/[!.]*.json"))
+    return sorted({path.stem for path in paths})
+
+
+@dataclass(frozen=True)
+class _Files:
+    conversations: Path
+    reading_sets: Path
+    wiki: Path | None = None
+    annotated: bool = False
+
+    @property
+    def knowledge_origin(self) -> str:
+        if self.annotated:
+            return "knowledge from Enriched Topical-Chat's annotations"
+        if self.wiki:
+            return "knowledge by TF-IDF from Wikipedia sentences only, as there are no post-build reading sets"
+        return "knowledge by TF-IDF from the post-build reading sets"
+
+    def digest(self) -> str:
+        texts = (read_text(path) for path in (self.conversations, self.reading_sets, self.wiki) if path)
+        digest = hashlib.sha256(f"{_PREPARATION_VERSION} {self.annotated}".encode())
+        for text in texts:
+            digest.update(text.encode())
+        return digest.hexdigest()[:24]
+
+
+def _prepare(files: _Files) -> list[Example]:
+    reading_sets = _by_conversation(files.reading_sets)
+    passages_of = (
+        partial(knowledge.wikipedia_passages, leads=_leads(files.wiki)) if files.wiki else knowledge.built_passages
+    )
+    examples: list[Example] = []
+    candidates: list[list[str]] = []
+    for conversation, record in _by_conversation(files.conversations).items():
+        place = f"{files.conversations}, conversation {conversation}"
+        if conversation not in reading_sets:
+            raise InputError(f"{place}: it has no reading set in {files.reading_sets}.")
+        reading_set = reading_sets[conversation]
+        with _blaming(place):
+            turns = record["content"]
+            examples += _ungrounded_examples(conversation, turns, place)
+        passages = cache(partial(passages_of, reading_set))
+        for index, turn in enumerate(turns[_HISTORY_TURNS:], _HISTORY_TURNS):
+            if files.annotated:
+                with _blaming(f"{place}, turn {index}, which points into {files.reading_sets}"):
+                    candidates.append([knowledge.annotated_passage(reading_set, turn["agent"], turn["gt_turn_ks"])])
+            else:
+                with _blaming(f"{files.reading_sets}, conversation {conversation}"):
+                    candidates.append(passages(turn["agent"]))
+    if files.annotated:
+        chosen = [passage for (passage,) in candidates]
+    else:
+        chosen = knowledge.most_similar([example.target or "" for example in examples], candidates)
+    return [replace(example, knowledge=passage) for example, passage in zip(examples, chosen, strict=True)]
+
+
+def _ungrounded_examples(conversation: str, turns: list[Any], place: str) -> Iterator[Example]:
+    if not isinstance(turns, list):
+        raise ValueError(f"`content` must be a list of turns, got {turns!r:.60}")
+    tagged = []
+    for index, turn in enumerate(turns):
+        with _blaming(f"{place}, turn {index}"):
+            tagged.append(_tagged(turn["agent"], turn["message"]))
+        if index >= _HISTORY_TURNS:
+            *history, target = tagged[-_HISTORY_TURNS - 1 :]
+            record = {"id": f"{conversation}:{index}", "conversation": conversation, "turns": history, "target": target}
+            yield Example.of(record, place)
+
+
+def _tagged(agent: str, message: str | list[str]) -> str:
+    if agent not in _TAGS:
+        raise ValueError(f"`agent` must be agent_1 or agent_2, got {agent!r:.60}")
+    text = " ".join(message) if isinstance(message, list) else message
+    if not isinstance(text, str):
+        raise ValueError(f"`message` must be text, got {text!r:.60}")
+    return f"{_TAGS[agent]} {knowledge.collapse_whitespace(text)}"
+
+
+def _by_conversation(path: Path) -> dict[str, Any]:
+    records = read_json(path)
+    if not isinstance(records, dict):
+        raise InputError(f"{path}: expected a JSON object with a key for each conversation, got {records!r:.60}.")
+    return records
+
+
+def _leads(path: Path) -> dict[tuple[str, int], str]:
+    wiki = read_json(path)
+    with _blaming(str(path)):
+        return {(kind, number): text for kind, texts in wiki.items() for text, number in texts.items()}
+
+
+@contextmanager
+def _blaming(place: str) -> Iterator[None]:
+    """Turns what goes wrong in walking through JSON of the wrong shape into a message about `place`."""
+    try:
+        yield
+    except InputError:
+        raise
+    except KeyError as error:
+        raise InputError(f"{place}: `{error.args[0]}` is missing.") from error
+    except (AttributeError, IndexError, TypeError, ValueError) as error:
+        raise InputError(f"{place}: not in Topical-Chat's format ({error}).") from error
