@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -25,6 +26,13 @@ class Metric(ABC):
     name: str
     needs: Literal["target", "knowledge", "target_log_probs"] | None = None
     """The reference that it reads. It is given only the responses that have one."""
+    higher_is_better: bool | None = None
+    """None where that depends on what the user is after."""
+
+    @cached_property
+    def title(self) -> str:
+        """The heading in a table. A subclass may set it like any attribute."""
+        return self.name
 
     def prepare(self, device: str) -> None:  # noqa: B027
         """Loads or checks what the metric depends on. Called before generation, so that a fault shows early."""

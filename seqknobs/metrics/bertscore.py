@@ -1,0 +1,119 @@
+"""BERTScore F1 against the human response, with bert-score's matching, layers and baselines."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from seqknobs.errors import InputError
+from seqknobs.metrics.base import Metric, Responses
+from seqknobs.metrics.judge import Judge, progress_bar
+
+_PAIRS_AT_ONCE = 1024
+
+
+class EmbeddingJudge(Judge):
+    """Its verdict has a row for each token: its weight (0 for the tokens that frame a text), then its embedding."""
+
+    # Enough for a split's references to outlast one seed's responses, so that they too are embedded only once.
+    memory_bytes = 2**31
+
+    def __init__(self, name: str, layer: int) -> None:
+        self.layer = layer
+        super().__init__(name)
+
+    def load(self) -> None:
+        from transformers import AutoModel, GPT2Tokenizer, RobertaTokenizer
+
+        model = self.load_model(AutoModel, f"an encoder of {self.layer} layers or more", num_hidden_layers=self.layer)
+        self.model = model.get_encoder() if model.config.is_encoder_decoder else model
+        self.tokenizer = self.load_tokenizer()
+        # bert-score asks these for a prefix space at each call, which transformers 5 ignores without a word.
+        if isinstance(self.tokenizer, GPT2Tokenizer | RobertaTokenizer):
+            self.tokenizer = self.load_tokenizer(add_prefix_space=True)
+
+    def decide(self, ids: torch.Tensor, mask: torch.Tensor) -> Sequence[torch.Tensor]:
+        frame = [n for n in (self.tokenizer.cls_token_id, self.tokenizer.sep_token_id) if n is not None]
+        weights = torch.isin(ids, ids.new_tensor(frame), invert=True)
+        rows = torch.cat([weights[..., None], self.model(input_ids=ids, attention_mask=mask)[0]], dim=-1).cpu()
+        return [row[:length] for row, length in zip(rows, mask.sum(1).tolist(), strict=True)]
+
+
+class BertScore(Metric):
+    """`model` is a hub name or a folder. For one that bert-score does not list, give `layer` and `baseline`.
+
+    `baseline` is the raw score of unrelated texts, which is rescaled to 0; so a baseline of 0 turns rescaling off.
+    """
+
+    needs = "target"
+    higher_is_better = True
+
+    def __init__(
+        self,
+        model: str = "FacebookAI/roberta-large",
+        layer: int | None = None,
+        baseline: float | None = None,
+        name: str = "bertscore",
+    ) -> None:
+        if layer is not None and layer < 1:
+            raise InputError(f"BERTScore's `layer` must be at least 1, got {layer}.")
+        if baseline is not None and not -1 <= baseline < 1:
+            raise InputError(f"BERTScore's `baseline` must be from -1 to below 1, got {baseline}.")
+        self.model, self.name = model, name
+        self.title = "BERTScore-r" if name == "bertscore" else name
+        self._layer, self._baseline = layer, baseline
+
+    def prepare(self, device: str) -> None:
+        self._judge_and_baseline()[0].move(device)
+
+    def measure(self, responses: Responses) -> np.ndarray:
+        judge, baseline = self._judge_and_baseline()
+        pairs = [(text, target or "") for text, target in zip(responses.texts, responses.target, strict=True)]
+        scores = []
+        with progress_bar(self.title, len(pairs)) as bar:
+            for start in range(0, len(pairs), _PAIRS_AT_ONCE):
+                part = pairs[start : start + _PAIRS_AT_ONCE]
+                verdicts = judge([text for pair in part for text in pair])
+                scores += [_match(ours, theirs) for ours, theirs in zip(verdicts[::2], verdicts[1::2], strict=True)]
+                bar.update(len(part))
+        return (np.array(scores) - baseline) / (1 - baseline)
+
+    def _judge_and_baseline(self) -> tuple[EmbeddingJudge, float]:
+        layer, baseline = self._settings
+        return EmbeddingJudge.shared(self.model, layer), baseline
+
+    @cached_property
+    def _settings(self) -> tuple[int, float]:
+        from bert_score import utils
+
+        # bert-score lists the older models without their owner's name, and has no baseline under the full one.
+        listed = self.model if self.model in utils.model2layers else Path(self.model).name
+        layer = self._layer or utils.model2layers.get(listed)
+        if layer is None:
+            raise InputError(f"bert-score does not list {self.model!r}. Give the `layer` to compare.")
+        if self._baseline is not None:
+            return layer, self._baseline
+        table = Path(utils.__file__).parent / "rescale_baseline" / "en" / f"{listed}.tsv"
+        baselines = np.loadtxt(table, delimiter=",", skiprows=1)[:, -1] if table.is_file() else []
+        if layer >= len(baselines):
+            raise InputError(
+                f"bert-score has no baseline for layer {layer} of {self.model!r}. Give a `baseline`, or 0 for raw scores."
+            )
+        return layer, float(baselines[layer])
+
+
+def _match(ours: np.ndarray, theirs: np.ndarray) -> float:
+    from bert_score.utils import greedy_cos_idf
+
+    if not (ours[:, 0].any() and theirs[:, 0].any()):
+        return 0.0  # As bert-score has it for an empty text, but without its warning.
+    # One pair at a time: in a batch, padding counts as a similarity of 0 and can beat a negative one.
+    with torch.autocast("cpu", enabled=False):
+        return greedy_cos_idf(*_as_batch(theirs), *_as_batch(ours))[2].item()
+
+
+def _as_batch(verdict: np.ndarray) -> tuple[torch.Tensor, ...]:
+    rows = torch.tensor(verdict)[None]  # A copy, since bert-score normalises in place.
+    return rows[..., 1:], torch.ones(rows.shape[:2]), rows[..., 0]

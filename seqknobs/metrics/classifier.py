@@ -1,0 +1,78 @@
+"""Any Hugging Face text classifier as a metric; sentiment is one."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+import torch
+
+from seqknobs.errors import InputError
+from seqknobs.metrics.base import Metric, Responses
+from seqknobs.metrics.judge import Judge
+
+
+class ClassifierJudge(Judge):
+    """Its verdict is the probability of each label."""
+
+    def load(self) -> None:
+        from transformers import AutoModelForSequenceClassification
+
+        self.model = self.load_model(AutoModelForSequenceClassification, "a text classifier")
+        self.tokenizer = self.load_tokenizer()
+        config = self.model.config
+        self.exclusive = config.num_labels > 1 and config.problem_type != "multi_label_classification"
+
+    def batch_size(self, tokens: int, longest: int) -> int:
+        # A decoder finds a text's last token by the padding, so one that has no padding token cannot take a batch.
+        return 1 if self.model.config.pad_token_id is None else super().batch_size(tokens, longest)
+
+    def decide(self, ids: torch.Tensor, mask: torch.Tensor) -> Sequence[torch.Tensor]:
+        logits = self.model(input_ids=ids, attention_mask=mask).logits
+        return (logits.softmax(-1) if self.exclusive else logits.sigmoid()).cpu().unbind()
+
+    def prepare(self, device: str, labels: Sequence[str]) -> None:
+        for label in labels:
+            self.index(label)
+        self.move(device)
+
+    def index(self, label: str) -> int:
+        labels = self.model.config.id2label
+        for index, known in labels.items():
+            if known == label:
+                return index
+        raise InputError(f"The judge {self.name!r} has no label {label!r}. It has: {', '.join(labels.values())}.")
+
+    def probabilities(self, texts: Sequence[str], label: str) -> np.ndarray:
+        index = self.index(label)
+        return np.array([verdict[index] for verdict in self(texts)])
+
+    def assigns(self, texts: Sequence[str], label: str) -> np.ndarray:
+        if not self.exclusive:
+            return self.probabilities(texts, label) > 0.5
+        index = self.index(label)
+        return np.array([verdict.argmax() == index for verdict in self(texts)])
+
+
+class Classifier(Metric):
+    """The share of responses that `model` (a hub name or a folder) gives `label`, or that label's mean probability."""
+
+    def __init__(
+        self,
+        model: str,
+        label: str,
+        name: str,
+        report: Literal["share", "probability"] = "share",
+        title: str | None = None,
+        higher_is_better: bool | None = None,
+    ) -> None:
+        self.model, self.label, self.name, self.report = model, label, name, report
+        self.title, self.higher_is_better = title or name, higher_is_better
+
+    def prepare(self, device: str) -> None:
+        ClassifierJudge.shared(self.model).prepare(device, [self.label])
+
+    def measure(self, responses: Responses) -> np.ndarray:
+        judge = ClassifierJudge.shared(self.model)
+        scores = (judge.assigns if self.report == "share" else judge.probabilities)(responses.texts, self.label)
+        # A classifier must say something of an empty text: the sentiment judge calls it positive.
+        return scores * [bool(text.strip()) for text in responses.texts]

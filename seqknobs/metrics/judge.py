@@ -1,0 +1,140 @@
+"""Hugging Face models as judges: loaded once, shared between metrics, and asked once about each text."""
+
+from abc import ABC, abstractmethod
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch.nn.utils.rnn import pad_sequence
+from tqdm import tqdm
+
+from seqknobs.errors import InputError
+
+_CPU_BATCH_TOKENS, _ACCELERATOR_BATCH_TOKENS = 1024, 8192
+_ENTRY_BYTES = 256  # What Python spends on one remembered verdict, beyond its text and numbers.
+
+
+class Judge(ABC):
+    """Gives an array, the verdict, for each text."""
+
+    memory_bytes = 2**26
+    model: Any
+    tokenizer: Any
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._verdicts: OrderedDict[str, np.ndarray] = OrderedDict()
+        self._bytes = 0
+        # Loading draws random weights for any part that a checkpoint lacks, and a training run may be under way.
+        with _quiet_transformers(), torch.random.fork_rng(devices=[]), torch.inference_mode(False):
+            try:
+                self.load()
+            except InputError:
+                raise
+            except (OSError, ValueError) as error:
+                reason = str(error).strip().split("\n")[0]
+                raise InputError(f"Cannot load the judge {name!r}: {reason}") from error
+
+    @classmethod
+    @cache
+    def shared(cls, *arguments: Any) -> Self:
+        return cls(*arguments)
+
+    @abstractmethod
+    def load(self) -> None:
+        """Sets `model` and `tokenizer`."""
+
+    @abstractmethod
+    def decide(self, ids: torch.Tensor, mask: torch.Tensor) -> Sequence[torch.Tensor]:
+        """The verdicts for a batch that is padded on the right."""
+
+    def load_model(self, auto_class: Any, kind: str, **config: Any) -> Any:
+        model, report = auto_class.from_pretrained(
+            self.name, trust_remote_code=False, dtype=torch.float32, output_loading_info=True, **config
+        )
+        if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
+            raise InputError(f"The judge {self.name!r} is not {kind}: it has no weights for {missing[0]}.")
+        return model.eval().requires_grad_(False)
+
+    def load_tokenizer(self, **options: Any) -> Any:
+        from transformers import AutoTokenizer
+
+        return AutoTokenizer.from_pretrained(self.name, trust_remote_code=False, split_special_tokens=True, **options)
+
+    def move(self, device: str) -> None:
+        with torch.inference_mode(False):
+            self.model.to(device)
+
+    @property
+    def max_tokens(self) -> int:
+        positions = getattr(self.model.config, "max_position_embeddings", 0)
+        if self.tokenizer.model_max_length <= positions:
+            return self.tokenizer.model_max_length
+        # RoBERTa and its kin count two positions that no token can take.
+        return positions - 2 if positions > 0 else 512
+
+    def encode(self, texts: list[str]) -> list[list[int]]:
+        return self.tokenizer(texts, truncation=True, max_length=self.max_tokens)["input_ids"]
+
+    def __call__(self, texts: Sequence[str]) -> list[np.ndarray]:
+        texts = [text.strip() for text in texts]
+        for text, verdict in self._judge(sorted({text for text in texts if text not in self._verdicts})):
+            self._verdicts[text] = verdict
+            self._bytes += _size(text, verdict)
+        verdicts = [self._verdicts[text] for text in texts]
+        for text in texts:
+            self._verdicts.move_to_end(text)
+        while self._bytes > self.memory_bytes:
+            self._bytes -= _size(*self._verdicts.popitem(last=False))
+        return verdicts
+
+    def _judge(self, texts: list[str]) -> Iterator[tuple[str, np.ndarray]]:
+        if not texts:
+            return
+        device, padding = self.model.device, getattr(self.model.config, "pad_token_id", None)
+        budget = _CPU_BATCH_TOKENS if device.type == "cpu" else _ACCELERATOR_BATCH_TOKENS
+        # A tokenizer that adds no control tokens makes nothing of an empty text.
+        encoded = (ids or [self.tokenizer.eos_token_id or 0] for ids in self.encode(texts))
+        queue = sorted(zip(texts, encoded, strict=True), key=lambda entry: len(entry[1]))
+        with progress_bar(self.name, len(queue)) as bar:
+            while queue:
+                size = self.batch_size(budget, longest=len(queue[-1][1]))
+                batch, queue = queue[-size:], queue[:-size]
+                rows = [torch.tensor(ids) for _, ids in batch]
+                ids = pad_sequence(rows, batch_first=True, padding_value=padding or 0).to(device)
+                mask = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True).to(device)
+                with torch.inference_mode(), torch.autocast(device.type, enabled=False):
+                    verdicts = self.decide(ids, mask)
+                for (text, _), verdict in zip(batch, verdicts, strict=True):
+                    yield text, verdict.cpu().numpy().copy()  # A view would keep its whole batch alive.
+                bar.update(len(batch))
+
+    def batch_size(self, tokens: int, longest: int) -> int:
+        return max(tokens // longest, 1)
+
+
+def progress_bar(title: str, texts: int) -> tqdm:
+    """Shows only on a terminal, and only once the wait is long enough to notice."""
+    return tqdm(desc=title, total=texts, unit="text", delay=2, leave=False, disable=None)
+
+
+def _size(text: str, verdict: np.ndarray) -> int:
+    return _ENTRY_BYTES + len(text) + verdict.nbytes
+
+
+@contextmanager
+def _quiet_transformers() -> Iterator[None]:
+    from transformers.utils import logging
+
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    hook = logging.set_tqdm_hook(lambda factory, arguments, options: factory(*arguments, **options | {"disable": True}))
+    try:
+        yield
+    finally:
+        logging.set_tqdm_hook(hook)
+        logging.set_verbosity(verbosity)

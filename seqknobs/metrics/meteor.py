@@ -1,0 +1,83 @@
+"""METEOR with NLTK's alignment and constants, looking up each word's stem and synonyms only once."""
+
+from collections.abc import Callable, Iterable
+from functools import cache, lru_cache
+from typing import Any
+
+from seqknobs.errors import InputError
+from seqknobs.metrics.overlap import Overlap
+from seqknobs.metrics.tokens import bleu_tokens
+
+_ALPHA, _BETA, _GAMMA = 0.9, 3, 0.5
+
+Unmatched = dict[int, str]
+"""Words by their position, in ascending order."""
+
+
+class Meteor(Overlap):
+    family = "METEOR"
+
+    def prepare(self, device: str) -> None:
+        _wordnet()
+
+    def compare(self, text: str, reference: str) -> float:
+        _wordnet()  # Equal texts never reach the synonyms, and would hide that WordNet is missing.
+        ours, theirs = ({n: word.lower() for n, word in enumerate(bleu_tokens(side))} for side in (text, reference))
+        weighted_length = _ALPHA * len(theirs) + (1 - _ALPHA) * len(ours)
+        matches = _take_matches(ours, theirs, _itself)
+        # NLTK looks for synonyms among the stems, not the words.
+        ours, theirs = ({n: _stem(word) for n, word in side.items()} for side in (ours, theirs))
+        matches |= _take_matches(ours, theirs, _itself)
+        matches |= _take_matches(ours, theirs, _synonyms)
+        if not matches:
+            return 0.0
+        chunks = sum((here - 1, there - 1) not in matches for here, there in matches)
+        return (1 - _GAMMA * (chunks / len(matches)) ** _BETA) * len(matches) / weighted_length
+
+
+def _take_matches(ours: Unmatched, theirs: Unmatched, equals: Callable[[str], Iterable[str]]) -> set[tuple[int, int]]:
+    """From the end, pairs each of our words with the last of theirs that fits, and removes both."""
+    places: dict[str, list[int]] = {}
+    for there, word in theirs.items():
+        places.setdefault(word, []).append(there)
+    matches = set()
+    for here, word in reversed(list(ours.items())):
+        if fitting := [places[other][-1] for other in equals(word) if places.get(other)]:
+            matches.add((here, places[theirs.pop(max(fitting))].pop()))
+            del ours[here]
+    return matches
+
+
+def _itself(word: str) -> tuple[str]:
+    return (word,)
+
+
+@lru_cache(2**16)
+def _stem(word: str) -> str:
+    return _stemmer().stem(word)
+
+
+@lru_cache(2**16)
+def _synonyms(word: str) -> set[str]:
+    return {name for synset in _wordnet().synsets(word) for name in synset.lemma_names() if "_" not in name}
+
+
+@cache
+def _stemmer() -> Any:
+    from nltk.stem.porter import PorterStemmer
+
+    return PorterStemmer()
+
+
+@cache
+def _wordnet() -> Any:
+    from nltk.corpus import wordnet
+
+    try:
+        wordnet.ensure_loaded()
+    except LookupError as error:
+        raise InputError(
+            "METEOR needs WordNet. Run `python -m nltk.downloader wordnet`, point NLTK_DATA at a folder that has it, "
+            "or leave meteor_r and meteor_k out of the metrics."
+        ) from error
+    return wordnet

@@ -1,0 +1,79 @@
+"""Word overlap with the human response (r) or the knowledge (k): unigram F1 and ROUGE."""
+
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Literal
+
+import numpy as np
+
+from seqknobs.metrics.base import Metric, Responses
+from seqknobs.metrics.tokens import Tokens, rouge_tokens
+
+_SUFFIXES = {"target": "r", "knowledge": "k"}
+_ARTICLES = frozenset({"a", "an", "the"})
+
+
+class Overlap(Metric):
+    family: str
+    higher_is_better = True
+
+    def __init__(self, against: Literal["target", "knowledge"] = "target") -> None:
+        self.needs = self.against = against
+        self.title = f"{self.family}-{_SUFFIXES[against]}"
+        self.name = self.title.lower().replace("-", "_")
+
+    def measure(self, responses: Responses) -> np.ndarray:
+        pairs = zip(responses.texts, getattr(responses, self.against), strict=True)
+        return np.array([self.compare(text, reference) for text, reference in pairs])
+
+    @abstractmethod
+    def compare(self, text: str, reference: str) -> float | Sequence[float]: ...
+
+
+class F1(Overlap):
+    """Unigram F1 as dialogue papers report it: without case, punctuation or articles."""
+
+    family = "F1"
+
+    def compare(self, text: str, reference: str) -> float:
+        ours, theirs = ([word for word in rouge_tokens(side) if word not in _ARTICLES] for side in (text, reference))
+        return _f_measure(count_shared(ours, theirs), ours, theirs)
+
+
+class Rouge1(Overlap):
+    family = "ROUGE-1"
+
+    def compare(self, text: str, reference: str) -> float:
+        ours, theirs = rouge_tokens(text), rouge_tokens(reference)
+        return _f_measure(count_shared(ours, theirs), ours, theirs)
+
+
+class RougeL(Overlap):
+    family = "ROUGE-L"
+
+    def compare(self, text: str, reference: str) -> float:
+        ours, theirs = rouge_tokens(text), rouge_tokens(reference)
+        return _f_measure(_longest_common_subsequence(ours, theirs), ours, theirs)
+
+
+def count_shared(ours: Iterable[Hashable], theirs: Iterable[Hashable]) -> int:
+    """The size of the intersection of two multisets."""
+    left, right = Counter(ours), Counter(theirs)
+    return sum([min(left[item], right[item]) for item in left.keys() & right.keys()])
+
+
+def _f_measure(matches: int, ours: Sequence[str], theirs: Sequence[str]) -> float:
+    return 2 * matches / (len(ours) + len(theirs)) if matches else 0.0
+
+
+def _longest_common_subsequence(ours: Tokens, theirs: Tokens) -> int:
+    """Its length. One integer holds a row of the usual table, with a zero bit wherever the row steps up."""
+    places: dict[str, int] = {}
+    for place, word in enumerate(theirs):
+        places[word] = places.get(word, 0) | 1 << place
+    row = ones = (1 << len(theirs)) - 1
+    for word in ours:
+        matched = row & places.get(word, 0)
+        row = ((row + matched) | (row - matched)) & ones
+    return len(theirs) - row.bit_count()
