@@ -99,7 +99,7 @@ class BertScore(Metric):
         baselines = np.loadtxt(table, delimiter=",", skiprows=1)[:, -1] if table.is_file() else []
         if layer >= len(baselines):
             raise InputError(
-                f"bert-score has no baseline for layer {layer} of {self.model!r}. Give a `baseline`, or 0 for raw scores."
+                f"bert-score has no baseline for layer {layer} of {self.model!r}. Give a `baseline`; 0 means none."
             )
         return layer, float(baselines[layer])
 

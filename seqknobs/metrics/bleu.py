@@ -18,7 +18,7 @@ class CorpusBleu(Metric):
     def reduce(self, sums: np.ndarray, count: float) -> float:
         from sacrebleu.metrics.bleu import BLEU
 
-        length, reference_length, *counts = sums.tolist()
+        length, reference_length, *counts = map(round, sums.tolist())
         return min(BLEU.compute_bleu(counts[:4], counts[4:], length, reference_length, "exp").score / 100, 1.0)
 
 

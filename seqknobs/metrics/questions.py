@@ -1,4 +1,4 @@
-"""Sentences of one kind: questions, by their mark, and the dialogue acts of Hazarika et al., §6.3."""
+"""Sentences of one kind: questions, by their mark, and the dialogue acts of Hazarika et al., §6.4."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
