@@ -96,7 +96,7 @@ class BertScore(Metric):
         if self._baseline is not None:
             return layer, self._baseline
         table = Path(utils.__file__).parent / "rescale_baseline" / "en" / f"{listed}.tsv"
-        baselines = np.loadtxt(table, delimiter=",", skiprows=1)[:, -1] if table.is_file() else []
+        baselines = np.loadtxt(table, delimiter=",", skiprows=1)[:, -1] if table.is_file() else np.empty(0)
         if layer >= len(baselines):
             raise InputError(
                 f"bert-score has no baseline for layer {layer} of {self.model!r}. Give a `baseline`; 0 means none."

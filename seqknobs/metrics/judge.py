@@ -63,7 +63,13 @@ class Judge(ABC):
     def load_tokenizer(self, **options: Any) -> Any:
         from transformers import AutoTokenizer
 
-        return AutoTokenizer.from_pretrained(self.name, trust_remote_code=False, split_special_tokens=True, **options)
+        tokenizer = AutoTokenizer.from_pretrained(
+            self.name, trust_remote_code=False, split_special_tokens=True, **options
+        )
+        # Given a folder with no tokenizer, transformers makes one that knows no words.
+        if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
+            raise InputError(f"The judge {self.name!r} has no tokenizer. Save one beside the model.")
+        return tokenizer
 
     def move(self, device: str) -> None:
         with torch.inference_mode(False):
