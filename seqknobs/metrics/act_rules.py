@@ -62,9 +62,8 @@ _REACTION = re.compile(
             rf"(?:{_DEGREE} )*{_VERDICT}(?: {_any('idea point one deal fact question stuff thing indeed')})?(?:,|$)",
             rf"(?:how|what an?) (?:{_DEGREE} )*{_VERDICT}|what an? \w+$|good for\b|how about that",
             _any("exactly absolutely definitely indeed agreed naturally certainly sure of_course for_sure") + "(?:,|$)",
-            _any(
-                r"no_(?:way|kidding|doubt|wonder) you_bet lucky_you there_you_go makes_sense me_too same_here i'll_be_darned"
-            ),
+            _any("no_way no_kidding no_doubt no_wonder you_bet lucky_you there_you_go"),
+            _any("makes_sense me_too same_here i'll_be_darned"),
             r"you(?:'re| are|'ve got to be| must be) (?:\w+ )?(?:kidding|joking|right)\b",
             rf"i(?:'ll|'d| can| can'?t| would| do)? (?:\w+ly )?{_BELIEF}(?: {_any('it that so right')})?(?:,|$)",
             r"i(?:'ll)? (?:bet|am sure) \w+ \w+$|i'm sure(?: \w+){0,2}$|i (?:know|see) what you\b",
