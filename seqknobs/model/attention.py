@@ -1,0 +1,110 @@
+"""Self- and cross-attention, with a preallocated cache and one copy of each context's keys and values."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from seqknobs.model.architecture import Architecture, Side
+from seqknobs.model.dropout import Dropout
+
+# On a CPU, two matrix products beat the fused kernel (threefold in bfloat16) until the scores outgrow the cache.
+_LONGEST_UNFUSED = 256
+
+
+class Cache:
+    """One layer's self-attention keys and values, for rows that may be reordered or dropped between steps."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity, self.length = capacity, 0
+        self.store: Tensor | None = None  # [2, R, H, capacity, d]
+
+    def extend(self, keys_values: Tensor) -> Tensor:
+        _, rows, heads, length, width = keys_values.shape
+        if self.store is None:
+            self.store = keys_values.new_empty(2, rows, heads, self.capacity, width)
+        self.store[:, :rows, :, self.length : self.length + length] = keys_values
+        self.length += length
+        return self.store[:, :rows, :, : self.length]
+
+    def move(self, sources: Tensor, targets: Tensor) -> None:
+        if self.store is not None:
+            filled = self.store[:, :, :, : self.length]
+            filled.index_copy_(1, targets, filled.index_select(1, sources))
+
+
+class Context(NamedTuple):
+    """What a layer's cross-attention reads. A context's beams, seeds and settings are all queries on one copy."""
+
+    keys_values: Tensor  # [2, C, H, S, d]
+    mask: Tensor | None  # [C, 1, G * T, S]; or [C, 1, 1, S] with no slots
+    slots: Tensor | None = None  # [R]: each row's place in the C x G grid, which may have holes
+
+
+class Attention(nn.Module):
+    def __init__(self, architecture: Architecture, side: Side) -> None:
+        super().__init__()
+        self.heads, self.inner = side.heads, side.heads * side.head_width
+        self.scale = side.head_width**-0.5 if architecture.scale_attention else 1.0
+        self.dropout = Dropout(architecture.attention_dropout)
+        self.output = nn.Linear(self.inner, architecture.width, architecture.linear_bias)
+
+    def split_heads(self, projected: Tensor) -> Tensor:
+        """[B, T, n * H * d] to [n, B, H, T, d]."""
+        return projected.unflatten(2, (-1, self.heads, self.inner // self.heads)).permute(2, 0, 3, 1, 4)
+
+    def weights(self, queries: Tensor, keys: Tensor, mask: Tensor | None) -> Tensor:
+        scores = (queries * self.scale) @ keys.mT
+        return (scores if mask is None else scores.add_(mask)).softmax(-1)
+
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
+        if queries.is_cpu and keys.shape[2] <= _LONGEST_UNFUSED:
+            mixed = self.dropout(self.weights(queries, keys, mask)) @ values
+        else:
+            mask = None if mask is None else mask.to(queries.dtype)
+            mixed = F.scaled_dot_product_attention(
+                queries, keys, values, mask, self.dropout.active_rate, scale=self.scale
+            )
+        return mixed.transpose(1, 2).flatten(2)
+
+
+class SelfAttention(Attention):
+    def __init__(self, architecture: Architecture, side: Side) -> None:
+        super().__init__(architecture, side)
+        self.query_key_value = nn.Linear(architecture.width, 3 * self.inner, architecture.linear_bias)
+
+    def forward(self, x: Tensor, mask: Tensor | None, cache: Cache | None = None) -> Tensor:
+        projected = self.split_heads(self.query_key_value(x))
+        queries, keys, values = projected.unbind()
+        if cache is not None:
+            keys, values = cache.extend(projected[1:]).unbind()
+        return self.output(self.attend(queries, keys, values, mask))
+
+
+class CrossAttention(Attention):
+    def __init__(self, architecture: Architecture, side: Side) -> None:
+        super().__init__(architecture, side)
+        self.query = nn.Linear(architecture.width, self.inner, architecture.linear_bias)
+        self.key_value = nn.Linear(architecture.width, 2 * self.inner, architecture.linear_bias)
+
+    def project(self, encoded: Tensor) -> Tensor:
+        return self.split_heads(self.key_value(encoded))
+
+    def queries(self, x: Tensor, context: Context) -> Tensor:
+        """[R, T, D] to [C, H, G * T, d]."""
+        queries = self.query(x)
+        if context.slots is not None and context.mask is not None:
+            places = context.mask.shape[0] * context.mask.shape[2] // x.shape[1]
+            queries = queries.new_zeros(places, *queries.shape[1:]).index_copy_(0, context.slots, queries)
+        return self.split_heads(queries.view(context.keys_values.shape[1], -1, self.inner)).squeeze(0)
+
+    def forward(self, x: Tensor, context: Context) -> Tensor:
+        keys, values = context.keys_values.unbind()
+        mixed = self.attend(self.queries(x, context), keys, values, context.mask).reshape(-1, x.shape[1], self.inner)
+        return self.output(mixed if context.slots is None else mixed.index_select(0, context.slots))
+
+
+def hiding(hidden: Tensor) -> Tensor:
+    """A mask from booleans that say what to hide."""
+    return torch.zeros_like(hidden, dtype=torch.float32).masked_fill_(hidden, -torch.inf)

@@ -1,0 +1,45 @@
+"""The families' ways of telling positions apart."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from seqknobs.model.architecture import Positions
+
+
+class LearnedPositions(Positions):
+    """BART's: a table whose first two rows are unused, then a norm."""
+
+    OFFSET = 2
+
+    def __init__(self, count: int, width: int) -> None:
+        super().__init__()
+        self.table = nn.Embedding(count + self.OFFSET, width)
+        self.norm = nn.LayerNorm(width)
+
+    def forward(self, embedded: Tensor, start: int) -> Tensor:
+        batch, length, _ = embedded.shape
+        positions = torch.arange(length, device=embedded.device) + start + self.OFFSET
+        return self.norm(embedded + self.table(positions.expand(batch, -1)))
+
+
+class RelativePositions(Positions):
+    """T5's: a score for each head and bucket of distances, exact when near and logarithmic when far."""
+
+    def __init__(self, buckets: int, max_distance: int, heads: int, causal: bool) -> None:
+        super().__init__()
+        self.table = nn.Embedding(buckets, heads)
+        self.buckets = buckets if causal else buckets // 2
+        self.max_distance, self.causal = max_distance, causal
+
+    def scores(self, start: int, length: int) -> Tensor:
+        keys = torch.arange(start + length, device=self.table.weight.device)
+        ahead = keys - keys[start:, None]
+        distance = (-ahead).clamp(min=0) if self.causal else ahead.abs()
+        near = self.buckets // 2
+        far = (distance.clamp(min=near) / near).log() / math.log(self.max_distance / near) * (self.buckets - near)
+        bucket = torch.where(distance < near, distance, (near + far.long()).clamp(max=self.buckets - 1))
+        if not self.causal:
+            bucket = bucket + (ahead > 0) * self.buckets
+        return self.table(bucket).permute(2, 0, 1)[None].contiguous()

@@ -1,0 +1,121 @@
+"""The encoder-decoder."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from seqknobs.model.architecture import Architecture, Side
+from seqknobs.model.attention import Context, hiding
+from seqknobs.model.dropout import Dropout
+from seqknobs.model.layers import Layer
+
+IGNORED = -100
+"""The label of a position that carries no loss."""
+
+
+class Stack(nn.Module):
+    """The encoder or the decoder."""
+
+    def __init__(self, architecture: Architecture, side: Side, layers: Iterable[Layer], causal: bool) -> None:
+        super().__init__()
+        self.causal = causal
+        self.positions = architecture.positions(side, causal)
+        self.dropout = Dropout(architecture.dropout)
+        self.layers: Any = nn.ModuleList(layers)
+        self.norm = architecture.norm() if architecture.pre_norm else None
+
+    def enter(self, embedded: Tensor, start: int = 0) -> Tensor:
+        return self.dropout(self.positions(embedded, start))
+
+    def leave(self, x: Tensor) -> Tensor:
+        return x if self.norm is None else self.dropout(self.norm(x))
+
+    def self_mask(self, x: Tensor, start: int = 0, extra: Tensor | None = None) -> Tensor | None:
+        length = x.shape[1]
+        masks = [mask for mask in (self.positions.scores(start, length), extra) if mask is not None]
+        if self.causal and length > 1:
+            masks.append(x.new_full((length, start + length), -torch.inf).triu(start + 1))
+        return sum(masks[1:], masks[0]).to(x.dtype) if masks else None
+
+
+class Transformer(nn.Module):
+    def __init__(self, architecture: Architecture, cross_layers: Iterable[int], parallel: bool) -> None:
+        super().__init__()
+        self.architecture = architecture
+        encoder, decoder, crossed = architecture.encoder, architecture.decoder, set(cross_layers)
+        self.embedding = nn.Embedding(architecture.vocabulary_size, architecture.width)
+        layers = (Layer(architecture, encoder) for _ in range(encoder.layers))
+        self.encoder = Stack(architecture, encoder, layers, causal=False)
+        layers = (Layer(architecture, decoder, n in crossed, parallel) for n in range(decoder.layers))
+        self.decoder = Stack(architecture, decoder, layers, causal=True)
+        self.head = nn.Linear(architecture.width, architecture.vocabulary_size, bias=False)
+        if architecture.linear_bias:
+            # BART's bias on the logits is stored but never trained.
+            del self.head.bias
+            self.head.register_buffer("bias", torch.zeros(architecture.vocabulary_size))
+        self.tie()
+
+    def tie(self) -> None:
+        if self.architecture.tied_head:
+            self.head.weight = self.embedding.weight
+
+    def embed(self, ids: Tensor) -> Tensor:
+        return _scaled(self.embedding(ids), self.architecture.embedding_scale)
+
+    def encode(self, input_ids: Tensor, hidden: Tensor | None = None) -> Tensor:
+        """[B, S] to [B, S, D]. `hidden` marks the positions that nothing may attend to."""
+        x = self.encoder.enter(self.embed(input_ids))
+        mask = self.encoder.self_mask(x, extra=_key_mask(hidden))
+        for layer in self.encoder.layers:
+            x = layer(x, partial(layer.self_attention, mask=mask))
+        return self.encoder.leave(x)
+
+    def decode(self, decoder_input_ids: Tensor, encoded: Tensor, hidden: Tensor | None = None) -> Tensor:
+        """[B, T] to [B, T, D], with no knobs and no cache."""
+        x = self.decoder.enter(self.embed(decoder_input_ids))
+        self_mask, cross_mask = self.decoder.self_mask(x), _key_mask(hidden)
+        for layer in self.decoder.layers:
+            context = Context(layer.cross_attention.project(encoded), cross_mask) if layer.cross_attention else None
+            x = layer(x, partial(layer.self_attention, mask=self_mask), context)
+        return self.decoder.leave(x)
+
+    def logits(self, decoded: Tensor) -> Tensor:
+        return self.head(_scaled(decoded, self.architecture.output_scale))
+
+    def forward(self, input_ids: Tensor, decoder_input_ids: Tensor, hidden: Tensor | None = None) -> Tensor:
+        """Logits, [B, T, V]."""
+        return self.logits(self.decode(decoder_input_ids, self.encode(input_ids, hidden), hidden))
+
+    def losses(self, input_ids: Tensor, decoder_input_ids: Tensor, labels: Tensor, hidden: Tensor | None) -> Tensor:
+        """Each label's negative log-probability, [B, T]; 0 where it is ignored."""
+        decoded = self.decode(decoder_input_ids, self.encode(input_ids, hidden), hidden)
+        if labels.is_cpu and isinstance(self.head, nn.Linear):
+            # Half of a batch's labels are padding. Elsewhere, fixed shapes are worth more than skipping them.
+            counted = labels != IGNORED
+            losses = F.cross_entropy(self.logits(decoded[counted]), labels[counted], reduction="none")
+            return losses.new_zeros(labels.shape).masked_scatter(counted, losses)
+        return F.cross_entropy(self.logits(decoded).flatten(0, 1), labels.flatten(), reduction="none").view_as(labels)
+
+    @torch.no_grad()
+    def randomise(self, part: nn.Module) -> None:
+        """Gives `part` of this model the weights that training from scratch starts with."""
+        for name, module in part.named_modules():
+            if isinstance(module, nn.Linear | nn.Embedding):
+                module.weight.normal_(std=self.architecture.init_std or module.weight.shape[1] ** -0.5)
+                if "query" in name and not self.architecture.scale_attention:
+                    side = self.architecture.decoder
+                    module.weight[: side.heads * side.head_width] *= side.head_width**-0.5
+            if isinstance(module, nn.Linear) and module.bias is not None:
+                module.bias.zero_()
+
+
+def _key_mask(hidden: Tensor | None) -> Tensor | None:
+    return None if hidden is None else hiding(hidden)[:, None, None]
+
+
+def _scaled(x: Tensor, factor: float) -> Tensor:
+    return x if factor == 1 else x * factor
