@@ -49,6 +49,16 @@ class Example:
         given_id, conversation = (_label(record, field, place) for field in ("id", "conversation"))
         return cls(given_id or content, turns, knowledge, source, target, conversation)
 
+    @property
+    def cue(self) -> str:
+        """What the response answers: the last turn, or the source."""
+        return split_speaker(self.turns[-1])[1] if self.turns else " ".join((self.source or {}).values())
+
+    def references(self) -> dict[str, str]:
+        """What a response is scored against and grouped by, as far as the example has it."""
+        fields = {"target": self.target, "knowledge": self.knowledge or None, "conversation": self.conversation}
+        return {name: value for name, value in fields.items() if value is not None}
+
 
 def split_speaker(turn: str) -> tuple[int | None, str]:
     """The number in a leading `<speakerN>` tag, if any, and the text after it."""
@@ -71,4 +81,7 @@ def _text(value: Any, what: str, place: str) -> str:
 
 
 def _label(record: Mapping[str, Any], field: str, place: str) -> str | None:
-    return str(record[field]) if isinstance(record.get(field), int) else optional_text(record, field, place)
+    value = record.get(field)
+    if isinstance(value, int | float) and value % 1 == 0:
+        return str(int(value))
+    return optional_text(record, field, place)

@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -70,3 +70,7 @@ def atomic(target: Path) -> Iterator[Path]:
 def write_text(target: Path, text: str) -> None:
     with atomic(target) as path:
         path.write_text(text, encoding="utf-8", newline="")
+
+
+def write_records(target: Path, records: Iterable[dict[str, Any]]) -> None:
+    write_text(target, "".join(json.dumps(record) + "\n" for record in records))

@@ -1,0 +1,63 @@
+"""Examples as tensors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from seqknobs.model.transformer import IGNORED
+
+UNBIASED, HIDDEN, FIRST_NAMED = 0, 1, 2
+"""Segment numbers: control tokens, which keep a bias of 1; padding that nothing sees; then the named segments."""
+
+
+@dataclass
+class Batch:
+    input_ids: Tensor  # [B, S]
+    segments: Tensor  # [B, S]
+    decoder_input_ids: Tensor  # [B, T]
+    labels: Tensor  # [B, T]
+    keys: Tensor  # [B]: hashes of the examples' ids, from which their random draws come
+    segment_names: tuple[str, ...]
+    hides: bool
+    """Whether any position may be hidden. Attention is faster when none is."""
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, rows: Tensor | slice) -> "Batch":
+        """Some rows, without the trailing columns that all of them pad."""
+        segments, labels = self.segments[rows], self.labels[rows]
+        source, target = used_width(segments != HIDDEN), used_width(labels != IGNORED)
+        return replace(
+            self,
+            input_ids=self.input_ids[rows, :source].long(),
+            segments=segments[:, :source].long(),
+            decoder_input_ids=self.decoder_input_ids[rows, :target].long(),
+            labels=labels[:, :target].long(),
+            keys=self.keys[rows],
+        )
+
+    def to(self, device: torch.device, **options: Any) -> "Batch":
+        moved = {name: value.to(device, **options) for name, value in vars(self).items() if isinstance(value, Tensor)}
+        return Batch(**(vars(self) | moved))
+
+    @property
+    def hidden(self) -> Tensor | None:
+        return self.segments == HIDDEN if self.hides else None
+
+
+def used_width(used: Tensor) -> int:
+    """The number of columns up to the last in which a row is true, and at least 1."""
+    columns = used.any(0).nonzero()
+    return int(columns[-1]) + 1 if len(columns) else 1
+
+
+def padded(rows: Sequence[Sequence[int]], value: int) -> Tensor:
+    table = np.full((len(rows), max(map(len, rows), default=0) or 1), value, dtype=np.int32)
+    for line, row in zip(table, rows, strict=True):
+        line[: len(row)] = row
+    return torch.from_numpy(table)

@@ -1,0 +1,154 @@
+"""The knobs of Hazarika et al., §3 and §7.1, and guidance, as settings. `steering` turns them into tensors."""
+
+import math
+import random
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from numbers import Real
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from seqknobs.errors import InputError
+from seqknobs.files import read_text
+from seqknobs.variant import Layers
+
+Schedule = float | dict[int, float]
+"""A number, or a mapping from steps to numbers, which is linear between those steps and level outside them."""
+
+TRAINING_QUESTIONS = "training_questions"
+PRETRAINED = "pretrained"
+
+
+def values_at(schedule: Schedule, steps: np.ndarray) -> np.ndarray:
+    points = sorted(schedule.items()) if isinstance(schedule, Mapping) else [(0, schedule)]
+    return np.interp(steps, [step for step, _ in points], [value for _, value in points])
+
+
+def _check_schedule(schedule: Schedule, what: str) -> None:
+    points = schedule if isinstance(schedule, Mapping) else {0: schedule}
+    if not points or not all(isinstance(step, int) and step >= 0 for step in points):
+        raise InputError(f"{what} is {schedule!r}, but a schedule maps steps from 0 on to numbers: {{0: 0, 10: 5}}.")
+    for value in points.values():
+        if not isinstance(value, Real):
+            raise InputError(f"{what} is {value!r}, but must be a number or a schedule such as {{0: 0, 10: 5}}.")
+        if not 0 <= float(value) < math.inf:
+            raise InputError(f"{what} is {value}, but must be finite and not negative.")
+
+
+@dataclass(frozen=True)
+class Code:
+    """Context augmentation (§3.3): the mean encoding of some phrases, put before the encoded input.
+
+    Args:
+        phrases: A list, the path of a file with one on each line, or `training_questions`.
+        bias: The attention bias on the code: a number or a schedule.
+        encoder: The model that encodes the phrases: a name, a path or `pretrained`. The default is the steered one.
+        steps: The bias holds for this many steps, and is 1 after them.
+        sample: Draw this many of the phrases, anew for each seed.
+        masked_mean: Leave padding out of the encoding and the mean. The papers leave it in.
+    """
+
+    phrases: list[str] | str
+    bias: Schedule = 1.0
+    encoder: str | None = None
+    steps: int | None = None
+    sample: int | None = None
+    masked_mean: bool = False
+
+    def __post_init__(self) -> None:
+        _check_schedule(self.bias, "The code's bias")
+        for name in ("steps", "sample"):
+            if getattr(self, name) is not None and getattr(self, name) < 1:
+                raise InputError(f"The code's `{name}` is {getattr(self, name)}, but must be at least 1.")
+        if isinstance(self.phrases, str | Path):
+            return
+        if not self.phrases or not all(isinstance(phrase, str) and phrase.strip() for phrase in self.phrases):
+            raise InputError(f"A code needs phrases, each a text that is not empty, but got {self.phrases!r:.80}.")
+        if len(self.phrases) < (self.sample or 0):
+            raise InputError(f"The code's `sample` is {self.sample}, but there are {len(self.phrases)} phrases.")
+
+    def listed(self, questions: Callable[[], list[str]] | None = None) -> "Code":
+        """With its phrases as a list. `questions` gives those of the training split."""
+        if not isinstance(self.phrases, str | Path):
+            return self
+        if self.phrases != TRAINING_QUESTIONS:
+            phrases = [line.strip() for line in read_text(Path(self.phrases).expanduser()).split("\n") if line.strip()]
+        elif questions is None:
+            raise InputError(f"`{TRAINING_QUESTIONS}` needs a data set. From Python, give the phrases as a list.")
+        else:
+            phrases = questions()
+        if len(phrases) < (self.sample or 1):
+            raise InputError(f"The code needs {self.sample or 1} phrases, but {self.phrases} has {len(phrases)}.")
+        return replace(self, phrases=phrases)
+
+    def drawn(self, seed: int) -> "Code":
+        """With the very phrases that `seed` uses."""
+        code = self.listed()
+        if not code.sample:
+            return code
+        return replace(code, phrases=random.Random(seed).sample(code.phrases, code.sample), sample=None)
+
+
+@dataclass(frozen=True)
+class Mix:
+    """Decoder mixing (§3.2) or self-attention mixing (§7.1.2) with one other model.
+
+    Args:
+        model: A hub name, a path, or `pretrained` for the model that the steered one was fine-tuned from.
+        weight: The other model's share. The steered model has what the mixes leave.
+        layers: Where to mix: numbers from 0, or `all`, `top`, `bottom` or `alternate`.
+        part: Mix whole layers, or only their self-attention.
+    """
+
+    model: str
+    weight: float = 0.5
+    layers: Layers = "all"
+    part: Literal["layer", "self_attention"] = "layer"
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.weight <= 1:
+            raise InputError(f"The weight of {self.model} is {self.weight}, but must be from 0 to 1.")
+        if self.part not in ("layer", "self_attention"):
+            raise InputError(f"A mix's `part` is {self.part!r}, but must be `layer` or `self_attention`.")
+
+
+@dataclass(frozen=True)
+class Knobs:
+    """How to steer. With no arguments, nothing is steered.
+
+    Args:
+        bias: For each segment's name, what its cross-attention is multiplied by: a number or a schedule.
+        code: Context augmentation.
+        mix: One or more other decoders to mix in.
+        guidance: How far to push on, away from the unsteered distribution: a number or a schedule.
+        layers: Where the biases apply: numbers from 0, or `all`, `top`, `bottom` or `alternate`.
+        self_bias: Self-attention falls linearly to 0 over this many preceding steps, or if true over all of them.
+    """
+
+    bias: dict[str, Schedule] = field(default_factory=dict)
+    code: Code | None = None
+    mix: Mix | list[Mix] | None = None
+    guidance: Schedule = 0.0
+    layers: Layers = "all"
+    self_bias: bool | int = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.bias, Mapping):
+            raise InputError(f"`bias` is {self.bias!r}, but must map segments to numbers, as in {{'knowledge': 5}}.")
+        for segment, schedule in self.bias.items():
+            _check_schedule(schedule, f"The bias on {segment}")
+        _check_schedule(self.guidance, "`guidance`")
+        if self.self_bias < 0:
+            raise InputError(f"`self_bias` is {self.self_bias}, but must not be negative.")
+
+    @property
+    def mixes(self) -> list[Mix]:
+        return [mix for mix in ([self.mix] if isinstance(self.mix, Mix) else self.mix or []) if mix.weight]
+
+    def listed(self, questions: Callable[[], list[str]]) -> "Knobs":
+        return replace(self, code=self.code and self.code.listed(questions))
+
+    def drawn(self, seed: int) -> "Knobs":
+        return replace(self, code=self.code and self.code.drawn(seed))

@@ -1,0 +1,168 @@
+"""How an example becomes the encoder's input, with a segment for each position."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import torch
+
+from seqknobs.batch import FIRST_NAMED, HIDDEN, UNBIASED, Batch, padded
+from seqknobs.errors import InputError
+from seqknobs.examples import Example, split_speaker
+from seqknobs.model.transformer import IGNORED
+from seqknobs.randomness import key_of
+from seqknobs.vocabulary import SPEAKERS, Vocabulary
+
+LayoutName = Literal["hazarika2021", "kew2023", "plain"]
+Row = tuple[list[int], list[int]]  # ids, and the segment of each
+
+# Hazarika et al., Appendix A.1; the target's limit is from Kew & Sennrich, Appendix A.2.
+KNOWLEDGE_TOKENS, TURN_TOKENS, TURNS, TARGET_TOKENS = 32, 25, 5, 64
+KNOWLEDGE, HISTORY = FIRST_NAMED, FIRST_NAMED + 1
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The form of a model's input.
+
+    Args:
+        name: `hazarika2021` and `kew2023` put knowledge and five turns in buckets of fixed size; `plain` is the
+            tokenizer's own encoding of `source`.
+        attend_padding: Whether attention sees the padding in the buckets.
+        knowledge_last: Put the knowledge after the turns.
+        max_source_tokens: Under `plain`, cut longer sources to this many tokens.
+        max_target_tokens: Cut longer targets to this many tokens. The default is 64 for dialogue, and no cut otherwise.
+    """
+
+    name: LayoutName = "hazarika2021"
+    attend_padding: bool = True
+    knowledge_last: bool = False
+    max_source_tokens: int | None = None
+    max_target_tokens: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.name not in get_args(LayoutName):
+            raise InputError(f"Unknown layout {self.name!r}. Choose from {', '.join(get_args(LayoutName))}.")
+        for name in ("max_source_tokens", "max_target_tokens"):
+            if getattr(self, name) is not None and getattr(self, name) < 3:
+                raise InputError(f"`{name}` is {getattr(self, name)}, but must be at least 3.")
+
+    @classmethod
+    def of(cls, layout: "Layout | str") -> "Layout":
+        return layout if isinstance(layout, Layout) else cls(layout)  # type: ignore[arg-type]
+
+    def check(self, vocabulary: Vocabulary) -> None:
+        if self.name == "hazarika2021" and any(vocabulary.id_of(tag) is None for tag in SPEAKERS):
+            raise InputError(
+                f"The layout hazarika2021 needs the tokens {' and '.join(SPEAKERS)}, which this model lacks. "
+                "Fine-tune it, which adds them, or use the layout kew2023."
+            )
+
+    def encode(self, examples: Sequence[Example], vocabulary: Vocabulary, start: int, positions: int | None) -> Batch:
+        """`start` is the decoder's first input, and `positions` the model's limit. Cuts are counted and logged."""
+        self._check_kind(examples)
+        cut = _Cutter()
+        if self.name == "plain":
+            names = tuple(dict.fromkeys(name for example in examples for name in example.source or ()))
+            rows = list(self._plain_rows(examples, names, vocabulary, cut))
+        else:
+            names, rows = ("knowledge", "history"), list(self._dialogue_rows(examples, vocabulary, cut))
+        limit = self.max_target_tokens or (None if self.name == "plain" else TARGET_TOKENS)
+        room = limit and limit - len(vocabulary.wrap([]))
+        labels = [
+            [] if example.target is None else vocabulary.wrap(cut(ids, room, "targets"))
+            for example, ids in zip(examples, vocabulary.encode([e.target or "" for e in examples]), strict=True)
+        ]
+        for example, (ids, _), target in zip(examples, rows, labels, strict=True):
+            for part, length in (("source", len(ids)), ("target", len(target))):
+                if positions and length > positions:
+                    raise InputError(
+                        f"Example {example.id}: its {part} has {length:,} tokens, but the model has {positions:,} "
+                        f"positions. Shorten it, or have it cut with the layout's `max_{part}_tokens`."
+                    )
+        cut.report(len(examples))
+        segments = padded([segments for _, segments in rows], HIDDEN)
+        return Batch(
+            input_ids=padded([ids for ids, _ in rows], vocabulary.pad),
+            segments=segments,
+            decoder_input_ids=padded([[start, *target[:-1]] for target in labels], vocabulary.pad),
+            labels=padded(labels, IGNORED),
+            keys=torch.tensor([key_of(example.id) for example in examples], dtype=torch.int64),
+            segment_names=names,
+            hides=bool((segments == HIDDEN).any()),
+        )
+
+    def _check_kind(self, examples: Sequence[Example]) -> None:
+        for example in examples:
+            if self.name == "plain" and example.turns is not None:
+                raise InputError(
+                    f"Example {example.id} is a dialogue, but the model's layout is plain. "
+                    "Choose the layout kew2023, use a model fine-tuned on dialogue, or give `source`."
+                )
+            if self.name != "plain" and example.turns is None:
+                raise InputError(
+                    f"Example {example.id} has a `source`, but the layout {self.name} takes `turns`. "
+                    "Choose the layout plain."
+                )
+
+    def _plain_rows(
+        self, examples: Sequence[Example], names: tuple[str, ...], vocabulary: Vocabulary, cut: "_Cutter"
+    ) -> Iterator[Row]:
+        sources = [{name: text for name, text in (example.source or {}).items() if text} for example in examples]
+        # With a space before each later segment, the ids are those of the joined text.
+        texts = [" " * (n > 0) + text for source in sources for n, text in enumerate(source.values())]
+        encoded = iter(vocabulary.encode(texts))
+        room = self.max_source_tokens and self.max_source_tokens - len(vocabulary.wrap([]))
+        for source in sources:
+            parts = {FIRST_NAMED + names.index(name): next(encoded) for name in source}
+            ids = cut([token for part in parts.values() for token in part], room, "sources")
+            segments = [segment for segment, part in parts.items() for _ in part][: len(ids)]
+            before, after = [UNBIASED] * len(vocabulary.prefix), [UNBIASED] * len(vocabulary.suffix)
+            yield vocabulary.wrap(ids), before + segments + after
+
+    def _dialogue_rows(self, examples: Sequence[Example], vocabulary: Vocabulary, cut: "_Cutter") -> Iterator[Row]:
+        histories = [_with_speakers(example.turns or ()) for example in examples]
+        cut.counts["histories"] += sum(len(history) > TURNS for history in histories)
+        turns = [turn for history in histories for turn in history[-TURNS:]]
+        if self.name == "kew2023":
+            size = TURN_TOKENS + len(vocabulary.encode(SPEAKERS)[0])
+            encoded = iter(vocabulary.encode([f"{tag} {text}" for tag, text in turns]))
+        else:
+            size, tags = TURN_TOKENS + 1, {tag: vocabulary.tokenizer.token_to_id(tag) for tag in SPEAKERS}
+            texts = vocabulary.encode([text for _, text in turns])
+            encoded = iter([tags[tag], *ids] for (tag, _), ids in zip(turns, texts, strict=True))
+
+        for history, knowledge in zip(histories, vocabulary.encode([e.knowledge for e in examples]), strict=True):
+            buckets = [([], size, HISTORY) for _ in range(TURNS - len(history))]  # type: ignore[var-annotated]
+            buckets += [(cut(next(encoded), size, "turns"), size, HISTORY) for _ in history[-TURNS:]]
+            fact = (cut(knowledge, KNOWLEDGE_TOKENS, "knowledge texts"), KNOWLEDGE_TOKENS, KNOWLEDGE)
+            ids, segments = [(vocabulary.prefix or [vocabulary.eos])[0]], [UNBIASED]
+            for tokens, length, segment in [*buckets, fact] if self.knowledge_last else [fact, *buckets]:
+                padding = length - len(tokens)
+                ids += tokens + [vocabulary.pad] * padding
+                segments += [segment] * len(tokens) + [segment if self.attend_padding else HIDDEN] * padding
+            yield ids, segments
+
+
+def _with_speakers(turns: Sequence[str]) -> list[tuple[str, str]]:
+    speaker, tagged = 2, []
+    for turn in turns:
+        given, text = split_speaker(turn)
+        speaker = given or 3 - speaker
+        tagged.append((SPEAKERS[speaker - 1], text))
+    return tagged
+
+
+class _Cutter:
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+
+    def __call__(self, ids: list[int], limit: int | None, kind: str) -> list[int]:
+        self.counts[kind] += limit is not None and len(ids) > limit
+        return ids[:limit]
+
+    def report(self, examples: int) -> None:
+        if cuts := ", ".join(f"{count:,} {kind}" for kind, count in self.counts.items() if count):
+            logging.getLogger("seqknobs").warning("Cut to fit the layout, in %s examples: %s.", f"{examples:,}", cuts)
