@@ -1,0 +1,122 @@
+"""How well context augmentation steers a model while it is being fine-tuned (Kew & Sennrich, Figure 2)."""
+
+import logging
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from lightning import Callback, Trainer
+
+from callbacks.ranks import in_order
+from datamodules.dialogue import spread
+from lightning_modules.finetuner import steerer_of
+from lightning_modules.watched import Watched
+from seqknobs import Code, Decoding, InputError, Knobs
+from seqknobs.files import write_text
+from seqknobs.knobs import TRAINING_QUESTIONS
+from seqknobs.metrics import Responses, metric
+
+POSITIVE_PHRASES = ["That's awesome", "That's cool", "Oh that is great", "It's great to", "It's wonderful to"]
+KEW2023 = {
+    "question_rate": Knobs(code=Code(TRAINING_QUESTIONS, bias=5, sample=10)),
+    "positive_rate": Knobs(code=Code(POSITIVE_PHRASES, bias=5)),
+}
+_SHOWN = 5
+
+
+class CtxAugProbe(Callback):
+    def __init__(
+        self,
+        knobs: dict[str, Knobs] | None = None,
+        decoding: Decoding = Decoding(),
+        share: float = 0.2,
+        max_contexts: int | None = None,
+        growth: float = 3.0,
+        seed: int = 0,
+    ) -> None:
+        """Generates with and without each code at step 0, at log-spaced optimizer steps, and at the end.
+
+        Args:
+            knobs: For each metric's name, the knobs that should raise it. By default, Kew & Sennrich's codes for
+                `question_rate` and `positive_rate`.
+            decoding: How the responses are drawn.
+            share: The part of the validation split to use. It is the same at every step.
+            max_contexts: A cap on that part.
+            growth: The steps are the powers of this number, rounded.
+            seed: Of the responses and the drawn phrases.
+        """
+        if not 0 < share <= 1 or growth <= 1:
+            raise InputError(f"The probe needs a `share` in (0, 1] and a `growth` above 1, not {share} and {growth}.")
+        self.knobs, self.decoding, self.seed = knobs, decoding, seed
+        self.share, self.max_contexts, self.growth = share, max_contexts, growth
+        self.history: dict[str, list[list[Any]]] = {}
+        self.probed_step = -1
+
+    def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
+        data = pl_module.data
+        knobs = self.knobs or dict(KEW2023)
+        if not self.knobs and len(data.splits.questions()) < 10:
+            logging.getLogger("seqknobs").warning("The training split has under 10 questions: not probing for them.")
+            del knobs["question_rate"]
+        self.settings = {metric(name): setting.listed(data.splits.questions) for name, setting in knobs.items()}
+        for judge in self.settings:
+            if judge.needs:
+                raise InputError(f"The probe measures responses alone, but {judge.name} needs `{judge.needs}`.")
+            judge.prepare(str(pl_module.device))
+        valid = data.examples("valid")
+        self.examples = spread(valid, min(math.ceil(self.share * len(valid)), self.max_contexts or len(valid)))
+        self.places = torch.arange(len(self.examples))[trainer.global_rank :: trainer.world_size]
+        self.batch = pl_module.blueprint.encode(self.examples)[self.places]
+
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        self.on_train_batch_end(trainer, pl_module)
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
+        step = trainer.global_step
+        if step == 0 or step == round(self.growth ** round(math.log(step, self.growth))):
+            self.on_train_end(trainer, pl_module)
+
+    def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
+        if trainer.global_step > self.probed_step:
+            self.probed_step = trainer.global_step
+            for watched in pl_module.watched():
+                responses = self._responses(trainer, pl_module, watched)
+                if trainer.is_global_zero:
+                    self._record(watched, responses)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"history": self.history, "probed_step": self.probed_step}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        vars(self).update(state_dict)
+
+    def _responses(self, trainer: Trainer, pl_module: Any, watched: Watched) -> list[tuple[str, ...]]:
+        """Without a knob, then with each."""
+        steerer = steerer_of(watched.checkpoint, pl_module)
+        trials = [(knobs, self.seed) for knobs in (Knobs(), *self.settings.values())]
+        shown = trainer.is_global_zero and trainer.progress_bar_callback is not None
+        texts = [
+            steerer.vocabulary.decode(o.ids) for o in steerer.run(self.batch, trials, self.decoding, progress=shown)
+        ]
+        gathered = in_order(trainer, list(zip(self.places.tolist(), zip(*texts, strict=True), strict=True)))
+        return list(zip(*(responses for _, responses in gathered), strict=True))
+
+    def _record(self, watched: Watched, responses: list[tuple[str, ...]]) -> None:
+        step, absent = self.probed_step, [None] * len(self.examples)
+        history = self.history.setdefault(watched.name, [])
+        for judge, steered in zip(self.settings, responses[1:], strict=True):
+            plain, ctxaug = (
+                judge.value(judge.tally(Responses(t, absent, absent, absent))) for t in (responses[0], steered)
+            )
+            history.append([step, judge.name, plain, ctxaug, ctxaug - plain])
+            if watched.board:
+                watched.board.add_scalars(f"probe/{judge.name}", {"plain": plain, "ctxaug": ctxaug}, step)
+                watched.board.add_scalar(f"probe/{judge.name}_difference", ctxaug - plain, step)
+                watched.show(f"probe/{judge.name}_responses", self._samples(responses[0], steered), step)
+        rows = [["step", "metric", "plain", "ctxaug", "difference"], *history]
+        write_text(watched.folder / "probe.csv", "".join(",".join(map(str, row)) + "\n" for row in rows))
+
+    def _samples(self, plain: tuple[str, ...], steered: tuple[str, ...]) -> Iterator[dict[str, str]]:
+        for example, before, after in zip(self.examples[:_SHOWN], plain, steered, strict=False):
+            yield {"context": example.cue, "plain": before, "ctxaug": after}

@@ -1,0 +1,19 @@
+"""What every rank has to do together."""
+
+from pathlib import Path
+from typing import Any
+
+import torch.distributed
+from lightning import Trainer
+
+
+def run_folder(trainer: Trainer) -> Path:
+    return Path(trainer.log_dir or trainer.default_root_dir)
+
+
+def in_order(trainer: Trainer, numbered: list[tuple[int, Any]]) -> list[tuple[int, Any]]:
+    """The items of all ranks, sorted by their numbers."""
+    shares = [numbered] * trainer.world_size
+    if trainer.world_size > 1:
+        torch.distributed.all_gather_object(shares, numbered)
+    return sorted((item for share in shares for item in share), key=lambda item: item[0])

@@ -1,0 +1,14 @@
+# Kew & Sennrich's mini BART and its tokenizer, from scratch. Add --model.pretrained to start from a checkpoint.
+model:
+  class_path: lightning_modules.FineTuner
+  init_args:
+    learning_rate: 1.0e-3  # theirs is 6.25e-5, the rate of BART-base
+    warmup_steps: 20
+data:
+  class_path: datamodules.DialogueData
+  init_args:
+    batch_size: 20
+trainer:
+  max_epochs: 10
+probe:
+  class_path: callbacks.CtxAugProbe

@@ -1,0 +1,16 @@
+# T5-small as Kew & Sennrich fine-tune it (Appendix A.2).
+model:
+  class_path: lightning_modules.FineTuner
+  init_args:
+    pretrained: google-t5/t5-small
+    layout: kew2023
+    learning_rate: 6.25e-5
+data:
+  class_path: datamodules.DialogueData
+  init_args:
+    batch_size: 20
+trainer:
+  max_epochs: 10
+  precision: bf16-mixed
+probe:
+  class_path: callbacks.CtxAugProbe

@@ -1,0 +1,77 @@
+"""Batches as a function of their number, which is all that exact resumption and exact counts under DDP need."""
+
+import os
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import torch
+from lightning import Trainer
+from torch import Tensor
+
+from seqknobs.randomness import key_of
+
+
+class Lesson(NamedTuple):
+    """One batch of teacher forcing."""
+
+    input_ids: Tensor
+    decoder_input_ids: Tensor
+    labels: Tensor
+    hidden: Tensor | None
+    weight: Tensor
+    """Turns the sum of the token losses into the loss."""
+
+
+class Loader:
+    """Not a DataLoader, so Lightning adds no sampler, which would pad the data with repeats."""
+
+    def __init__(self, length: int, batch: Callable[[int], Any]) -> None:
+        self.length, self.batch = length, batch
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.batch, range(self.length))
+
+
+class TrainingLoader(Loader):
+    """Takes its place from the trainer, whose progress a checkpoint restores."""
+
+    def __init__(self, length: int, batch: Callable[[int], Any], trainer: Trainer) -> None:
+        super().__init__(length, batch)
+        self.trainer = trainer
+
+    def __iter__(self) -> Iterator[Any]:
+        while (number := self.trainer.fit_loop.epoch_loop.batch_idx + 1) < self.length:
+            yield self.batch(number)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Empty, but tells Lightning that this loader can resume."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        pass
+
+
+def run_seed() -> int:
+    """The seed given to `seed_everything`."""
+    return int(os.environ.get("PL_GLOBAL_SEED", 0))
+
+
+@lru_cache(maxsize=128)
+def shuffled(count: int, seed: int, epoch: int) -> Tensor:
+    return torch.randperm(
+        count, generator=torch.Generator().manual_seed(key_of("order", seed, epoch)), dtype=torch.int32
+    )
+
+
+def own_share(trainer: Trainer, rows: Tensor, number: int, batch_size: int) -> Tensor:
+    """This rank's part of a global batch. At the end of the data it may be empty."""
+    size = batch_size * trainer.world_size
+    return rows[number * size : (number + 1) * size][trainer.global_rank :: trainer.world_size]
+
+
+def batch_count(trainer: Trainer, rows: int, batch_size: int) -> int:
+    return -(-rows // (batch_size * trainer.world_size))

@@ -1,0 +1,8 @@
+"""python evaluate.py --config configs/evaluate/questions.yaml --model MODEL --data DATA --out OUT"""
+
+import sys
+
+from seqknobs_lab.main import main
+
+if __name__ == "__main__":
+    main(["evaluate", *sys.argv[1:]])

@@ -1,0 +1,5 @@
+"""What Lightning trains."""
+
+from lightning_modules.finetuner import FineTuner
+
+__all__ = ["FineTuner"]

@@ -1,0 +1,104 @@
+"""Fine-tuning on dialogue or plain examples, and prediction with the knobs on."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from datamodules import DialogueData
+from lightning_modules.learner import Learner, Recipe, origin_of
+from seqknobs import Decoding, InputError, Knobs, Layout, Steerer, storage
+from seqknobs.batch import Batch
+from seqknobs.checkpoint import Checkpoint
+from seqknobs.examples import Example, split_speaker
+from seqknobs.layout import LayoutName
+from seqknobs.mini import MiniBart
+from seqknobs.variant import Variant
+from seqknobs.vocabulary import Vocabulary
+
+
+class FineTuner(Learner):
+    def __init__(
+        self,
+        pretrained: str | None = None,
+        mini: MiniBart = MiniBart(),
+        layout: LayoutName | Layout | None = None,
+        variant: Variant = Variant(),
+        learning_rate: float = 6.25e-5,
+        warmup_steps: int = 0,
+        weight_decay: float = 0.0,
+        gradient_clip: float = 1.0,
+        dropout: float | None = None,
+        knobs: Knobs = Knobs(),
+        decoding: Decoding = Decoding(),
+        seed: int = 0,
+    ) -> None:
+        """Fine-tunes an encoder-decoder. The optimizer's defaults are those of both papers.
+
+        Args:
+            pretrained: A hub name, a Hugging Face folder or a `.ckpt`. With none, `mini` is trained from scratch.
+            mini: The model to train from scratch.
+            layout: By default the model's own; for a new one, hazarika2021 on dialogue and plain on other data.
+            variant: A change to the decoder.
+            learning_rate: AdamW's peak rate. It decays linearly to 0.
+            warmup_steps: Optimizer steps of linear warm-up.
+            weight_decay: AdamW's.
+            gradient_clip: The largest norm of the gradient; 0 for no limit.
+            dropout: Replaces all of the model's dropout rates.
+            knobs: How `predict` steers. Training never does.
+            decoding: For `predict`, and the export's generation config.
+            seed: Of `predict`'s sampling.
+        """
+        super().__init__(Recipe(learning_rate, warmup_steps, weight_decay, gradient_clip))
+        self.pretrained, self.mini, self.variant, self.dropout = pretrained, mini, variant, dropout
+        self.layout = Layout.of(layout) if layout else None
+        self.knobs, self.decoding, self.seed = knobs, decoding, seed
+
+    @property
+    def data(self) -> DialogueData:
+        return self.trainer.datamodule  # type: ignore[attr-defined]
+
+    def create(self, stage: str) -> Checkpoint:
+        if stage != "fit":
+            if not self.pretrained:
+                raise InputError("There is no model. Give --ckpt_path or --model.pretrained.")
+            return storage.load(self.pretrained)
+        examples = self.data.examples("train")
+        if self.pretrained:
+            start = storage.load(self.pretrained)
+            start = replace(start, blueprint=replace(start.blueprint, origin=origin_of(self.pretrained)))
+        else:
+            start = self.mini.build(Vocabulary.train(_texts(examples), self.mini.vocabulary))
+        own = start.blueprint.layout
+        fitting = own if (own.name == "plain") == (examples[0].turns is None) else None
+        layout = self.layout or fitting or Layout("plain" if examples[0].turns is None else "hazarika2021")
+        return start.for_training(layout, self.variant, self.dropout)
+
+    def adopt(self, checkpoint: Checkpoint) -> None:
+        super().adopt(checkpoint.with_layout(self.layout))
+        self.blueprint.layout.check(self.blueprint.vocabulary)
+
+    def on_predict_start(self) -> None:
+        self.steerer = steerer_of(self.checkpoint, self)
+        self.knobs = self.knobs.listed(self.data.splits.questions)
+
+    def predict_step(self, batch: tuple[list[int], Batch], batch_idx: int) -> list[tuple[int, str]]:
+        """Each example's place in the split, and its response."""
+        places, inputs = batch
+        with torch.autocast(self.device.type, enabled=False):
+            (outcome,) = self.steerer.run(inputs, [(self.knobs, self.seed)], self.decoding, progress=False)
+        return list(zip(places, self.steerer.vocabulary.decode(outcome.ids), strict=True))
+
+
+def steerer_of(checkpoint: Checkpoint, module: Any) -> Steerer:
+    """The model as it is now, on the module's device and in its trainer's precision."""
+    dtype = {"bf16": torch.bfloat16, "16": torch.float16}.get(module.trainer.precision.split("-")[0])
+    return Steerer(checkpoint, module.device, dtype)
+
+
+def _texts(examples: list[Example]) -> list[str]:
+    parts = (
+        [*(split_speaker(turn)[1] for turn in e.turns or ()), *(e.source or {}).values(), e.knowledge, e.target or ""]
+        for e in examples
+    )
+    return list(dict.fromkeys(text for texts in parts for text in texts))

@@ -1,0 +1,79 @@
+"""`fit`, `validate`, `test` and `predict`: Lightning's CLI with this project's defaults and callbacks."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+from lightning import Callback, LightningDataModule, LightningModule, Trainer
+from lightning.pytorch.callbacks import EarlyStopping, LearningRateMonitor, ProgressBar, TQDMProgressBar
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+
+from callbacks import Checkpoints, CtxAugProbe, Export, PredictionWriter
+from lightning_modules.learner import MONITOR
+from seqknobs import InputError, storage
+
+TRAINER_DEFAULTS = {
+    "default_root_dir": "runs",
+    "num_sanity_val_steps": 0,
+    "log_every_n_steps": 10,
+    "enable_model_summary": False,
+    "suggest_integrations": False,
+}
+
+
+class TrainingCLI(LightningCLI):
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_argument("--probe", type=CtxAugProbe | None, help="The CtxAug probe, or null for none.")
+        parser.add_argument("--patience", type=int | None, help="Stop after this many validations with no gain.")
+        parser.add_class_arguments(Checkpoints, "checkpoints")
+        parser.set_defaults({"model": "lightning_modules.FineTuner", "data": "datamodules.DialogueData"})
+
+    def _parse_ckpt_path(self) -> None:
+        """Lightning would read hyperparameters from the checkpoint here. Ours have none."""
+
+    def instantiate_trainer(self, **kwargs: Any) -> Trainer:
+        config = self.config_init[self.subcommand]
+        if config.ckpt_path:
+            if not Path(config.ckpt_path).is_file():
+                raise InputError(f"The checkpoint {config.ckpt_path} does not exist.")
+            storage.read_lightning(Path(config.ckpt_path))
+            config.model.restoring = True
+        if self.subcommand == "predict":
+            config.return_predictions = False
+        extra = {"fit": self._fit_callbacks(config), "predict": [PredictionWriter()]}.get(str(self.subcommand), [])
+        own_bar = any(isinstance(callback, ProgressBar) for callback in config.trainer.callbacks or [])
+        if config.trainer.enable_progress_bar is not False and not own_bar:
+            # The default bar is rich's, which shows nothing in a job's log and garbles the probe's.
+            extra.append(TQDMProgressBar())
+        return self._instantiate_trainer({**config.trainer, **kwargs}, extra)
+
+    def _fit_callbacks(self, config: Any) -> list[Callback]:
+        callbacks: list[Callback] = [config.probe] if config.probe else []
+        if config.patience is not None:
+            callbacks.append(EarlyStopping(MONITOR, patience=config.patience, check_on_train_epoch_end=False))
+        if config.trainer.logger is not False:
+            callbacks.append(LearningRateMonitor())
+        if config.trainer.enable_checkpointing is not False and not config.trainer.fast_dev_run:
+            callbacks += [config.checkpoints, Export()]
+        return callbacks
+
+
+def quieten_lightning() -> None:
+    """Drops the warnings that a user can do nothing about."""
+    for start in ("LightningCLI's args parameter", r"`isinstance\(treespec", "The number of training batches"):
+        warnings.filterwarnings("ignore", start)
+
+
+def train(arguments: list[str]) -> TrainingCLI:
+    quieten_lightning()
+    return TrainingCLI(
+        LightningModule,
+        LightningDataModule,
+        subclass_mode_model=True,
+        subclass_mode_data=True,
+        seed_everything_default=0,
+        auto_configure_optimizers=False,
+        trainer_defaults=TRAINER_DEFAULTS,
+        parser_kwargs={"prog": "seqknobs"},
+        args=arguments,
+    )
