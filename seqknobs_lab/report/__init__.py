@@ -1,7 +1,7 @@
-"""Reports: `tables`, `figures` and `page` serve any report, and the other modules build an evaluation's."""
+"""Reports: `tables`, `formats`, `figures` and `page` serve any report, and the other modules build an evaluation's."""
 
 from seqknobs_lab.report.evaluation import write_report
+from seqknobs_lab.report.formats import csv_text
 from seqknobs_lab.report.metric_tables import summary
-from seqknobs_lab.report.tables import csv_text
 
 __all__ = ["csv_text", "summary", "write_report"]

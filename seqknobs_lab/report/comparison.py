@@ -42,7 +42,7 @@ def runs_by_setting(results: Results) -> dict[str, list[Run]]:
 
 
 def seed_values(metric: Metric, runs: Sequence[Run]) -> list[float]:
-    return [metric.value(run.tallies[metric.name]) for run in runs]
+    return [float(metric.value(run.tallies[metric.name])) for run in runs]
 
 
 def example_keys(examples: Sequence[Example]) -> list[ExampleKey]:

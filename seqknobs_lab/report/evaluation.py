@@ -11,6 +11,7 @@ from typing import Any
 from seqknobs.examples import Example, split_speaker
 from seqknobs_lab.report.comparison import ExampleKey, Pairing, compare, example_keys, runs_by_setting
 from seqknobs_lab.report.figures import write_figure
+from seqknobs_lab.report.formats import write_table
 from seqknobs_lab.report.metric_tables import (
     counted,
     extent,
@@ -21,7 +22,6 @@ from seqknobs_lab.report.metric_tables import (
     sweep_table,
 )
 from seqknobs_lab.report.page import write_page
-from seqknobs_lab.report.tables import write_table
 from seqknobs_lab.report.trade_off import Point, draw_trade_off
 from seqknobs_lab.results import AttentionMap, Results, Sweep
 

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from seqknobs.metrics.base import Metric
 from seqknobs.statistics import CONFIDENCE, MIN_CONVERSATIONS, RESAMPLES, mean_and_sd
 from seqknobs_lab.report.comparison import Comparisons, runs_by_setting, seed_values
-from seqknobs_lab.report.tables import Cell, Number, Table, number_spec, plain_text
+from seqknobs_lab.report.formats import plain_text
+from seqknobs_lab.report.tables import Cell, Number, Table, number_spec
 from seqknobs_lab.results import Results, Sweep
 
 

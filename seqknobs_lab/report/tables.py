@@ -1,28 +1,11 @@
-"""One table, written as CSV, Markdown, LaTeX or terminal text. In each of them, text stays text."""
+"""A table of text and numbers, whatever format it is then written in."""
 
-import csv
-import io
 import math
 import re
-import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import TypeVar
-
-from seqknobs.files import write_text
-
-T = TypeVar("T")
 
 _BLOCK_COLUMNS = 6
-_FLOAT_ROWS = 40
-_LATEX = str.maketrans(
-    {character: "\\" + character for character in "&%$#_{}"}
-    | {character: "{" + character + "}" for character in "[]*"}  # After \\, these would be read as its arguments.
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "`": r"\textasciigrave{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "–": "--", "†": r"\dag{}", "±": r"$\pm$"}
-    | {"↑": r"$\uparrow$", "↓": r"$\downarrow$", "∞": r"$\infty$", "−": "$-$"}
-)
 
 
 @dataclass(frozen=True)
@@ -79,137 +62,9 @@ class Table:
 
 
 def number_spec(values: Iterable[float]) -> str:
-    """One format for a column, which gives a typical value of it three digits or so."""
+    """One format for a column, which gives a typical value of it three or four digits."""
     sizes = sorted(abs(value) for value in values if math.isfinite(value) and value) or [0.1]
     if sizes[-1] >= 1e6 or sizes[-1] < 1e-3:
         return ".2e"
     typical = sizes[len(sizes) // 2]
-    return f".{4 if sizes[-1] < 0.01 else 3 if typical <= 1 else 2 if typical < 10 else 1}f"
-
-
-def one_line(text: str) -> str:
-    """The text without line breaks, or control characters that a terminal or a parser would act on."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ufffe\uffff]", " ", text)
-
-
-def write_table(table: Table, folder: Path, name: str) -> None:
-    for suffix, text in (("csv", csv_text(_csv_rows(table))), ("md", markdown(table)), ("tex", latex(table))):
-        write_text(folder / f"{name}.{suffix}", text)
-
-
-def csv_text(rows: Iterable[Sequence[str | float]]) -> str:
-    """CSV in which text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    buffer = io.StringIO()
-    csv.writer(buffer).writerows(
-        [f"'{cell}" if isinstance(cell, str) and re.match(r"[\t\r\n]|\s*[=+\-@]", cell) else cell for cell in row]
-        for row in rows
-    )
-    return buffer.getvalue()
-
-
-def _csv_rows(table: Table) -> Iterable[Sequence[str | float]]:
-    """Unrounded numbers, with each standard deviation in a column of its own."""
-    columns: list[list[str | float]] = []
-    for index, name in enumerate(table.csv_header or table.header):
-        cells = [row[index] for row in table.rows]
-        columns.append([name, *(cell if isinstance(cell, str) else _blank(cell.value) for cell in cells)])
-        sds = [None if isinstance(cell, str) else cell.sd for cell in cells]
-        if any(sd is not None for sd in sds):
-            columns.append([f"{name}_sd", *map(_blank, sds)])
-    return zip(*columns, strict=True)
-
-
-def _blank(value: float | None) -> str | float:
-    return "" if value is None or math.isnan(value) else value
-
-
-def markdown(table: Table) -> str:
-    def line(cells: Iterable[str]) -> str:
-        return f"| {' | '.join(cells)} |\n"
-
-    blocks = [
-        line(map(_markdown_cell, block.header))
-        + line(_alignments(block, ":--", "--:"))
-        + "".join(line(map(_markdown_cell, row)) for row in block.rows)
-        for block in table.blocks()
-    ]
-    return "\n".join([*blocks, _markdown_cell(table.caption) + "\n"])
-
-
-def _markdown_cell(cell: Cell) -> str:
-    if isinstance(cell, str):
-        # GitHub also reads $ as mathematics, and makes links and emoji of bare addresses and :names:.
-        return re.sub(r"[\\`*_\[\]<>|~&$@]|:(?=\S)|(?<=www)\.", r"\\\g<0>", one_line(cell))
-    value = f"**{cell.text}**" if cell.bold else cell.text
-    return " ".join(filter(None, [value, cell.spread, _markdown_cell(cell.marks)]))
-
-
-def latex(table: Table) -> str:
-    """One float for each block, or several if it is longer than a page."""
-
-    def line(cells: Sequence[Cell]) -> str:
-        return " & ".join(map(_latex_cell, cells)) + r" \\"
-
-    lines = [r"% Needs \usepackage{booktabs,graphicx}."]
-    caption = _latex_cell(table.caption)
-    for block in table.blocks():
-        for start in range(0, max(len(block.rows), 1), _FLOAT_ROWS):
-            lines += [
-                r"\begin{table*}[tp]",
-                r"\centering\small",
-                r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-                rf"\begin{{tabular}}{{{''.join(_alignments(block, 'l', 'r'))}}}",
-                r"\toprule",
-                line(block.header),
-                r"\midrule",
-                *map(line, block.rows[start : start + _FLOAT_ROWS]),
-                r"\bottomrule",
-                r"\end{tabular}}",
-                rf"\caption{{{caption}}}",
-                r"\end{table*}",
-            ]
-            caption = "Continued from the previous table."
-    return "\n".join(lines) + "\n"
-
-
-def _latex_cell(cell: Cell) -> str:
-    if isinstance(cell, str):
-        return re.sub("-(?=-)", "-\0", one_line(cell)).translate(_LATEX).replace("\0", "{}")
-    value = rf"\textbf{{{_latex_cell(cell.text)}}}" if cell.bold else _latex_cell(cell.text)
-    spread = cell.spread and rf"\,{{\scriptsize{_latex_cell(cell.spread.replace(' ', ''))}}}"
-    # Marks take no width, so that the digits of a column line up.
-    marks = cell.marks and rf"\rlap{{\textsuperscript{{{_latex_cell(cell.marks)}}}}}"
-    return value + spread + marks
-
-
-def plain_text(table: Table) -> str:
-    """Aligned values for a terminal, without the caption, spreads or marks."""
-    pieces = []
-    for block in table.blocks():
-        rows = [[_plain_cell(cell) for cell in row] for row in (block.header, *block.rows)]
-        widths = [max(map(_terminal_width, column)) for column in zip(*rows, strict=True)]
-        pads: list[Callable[[str, int], str]] = _alignments(block, str.ljust, str.rjust)
-        pieces.append(
-            "\n".join(
-                "  ".join(
-                    pad(text, width + len(text) - _terminal_width(text))
-                    for text, width, pad in zip(row, widths, pads, strict=True)
-                )
-                for row in rows
-            )
-        )
-    return "\n\n".join(pieces)
-
-
-def _plain_cell(cell: Cell) -> str:
-    if isinstance(cell, str):
-        return one_line(cell)
-    return "-" if math.isnan(cell.value) else format(cell.value, cell.spec)
-
-
-def _terminal_width(text: str) -> int:
-    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
-
-
-def _alignments(table: Table, left: T, right: T) -> list[T]:
-    return [left] * table.label_columns + [right] * (len(table.header) - table.label_columns)
+    return f".{4 if sizes[-1] < 0.01 else 3 if typical <= 1 else 2 if typical < 100 else 1}f"

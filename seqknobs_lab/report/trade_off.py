@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from seqknobs_lab.report.figures import COLOURS, GREY, INK, TEXT_WIDTH
-from seqknobs_lab.report.tables import one_line
+from seqknobs_lab.report.formats import one_line
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -49,7 +49,7 @@ def draw_trade_off(
     labels = [one_line(point.label) for point in points]
     key = []
     if not all(map(str.isdigit, labels)) and (len(labels) > 12 or max(map(_width, labels)) > 72 * 0.6 * panel_width):
-        key = [f"{number}  {label if len(label) < 70 else label[:68] + '…'}" for number, label in enumerate(labels)]
+        key = [f"{number}: {label if len(label) < 70 else label[:68] + '…'}" for number, label in enumerate(labels)]
         labels = [str(number) for number in range(len(labels))]
     key_columns = max(1, int(72 * (width - _LEFT) / (max(map(_width, key), default=0) + 12)))
     key_rows = math.ceil(len(key) / key_columns)
@@ -64,7 +64,7 @@ def draw_trade_off(
         axes.set(xlabel=one_line(titles.get(cost, cost)), ylim=_limits(plotted, control))
         axes.set_ylabel("" if column else one_line(titles.get(control, control)))
         axes.tick_params(labelleft=not column)
-        axes.locator_params(nbins=5)
+        axes.locator_params(nbins=5, steps=[1, 2, 5, 10], min_n_ticks=3)
         shown = [(label, point) for label, point in zip(labels, points, strict=True) if point.has(control, cost)]
         _draw_panel(axes, shown, control, cost)
     for index, entry in enumerate(key):
@@ -97,15 +97,15 @@ def _draw_panel(axes: "Axes", shown: Sequence[tuple[str, Point]], control: str, 
             edge = np.clip(0, offset - _half_size(label), offset + _half_size(label))
             leaders += [centre / panel, (centre + edge) / panel, (np.nan, np.nan)]
     if leaders:
-        axes.plot(*np.transpose(leaders), transform=axes.transAxes, color=GREY, linewidth=0.4, zorder=1.6)
+        axes.plot(*np.transpose(leaders), transform=axes.transAxes, color=GREY, linewidth=0.5, zorder=1.6)
 
 
 def _place_labels(labels: Sequence[str], centres: np.ndarray, panel: np.ndarray) -> list[tuple[np.ndarray, bool]]:
     """For each label, the nearest offset in points that covers no marker or label, and whether it needs a leader."""
     around = [(1, 1), (-1, 1), (1, -1), (-1, -1), (0, 1), (0, -1), (1, 0), (-1, 0)]
-    gaps = np.repeat([2.5, 4.5, 9, 15, 22, 30, 40], len(around))[:, None]
+    gaps = np.repeat([1.5, 3.5, 8, 14, 21, 30, 40], len(around))[:, None]
     directions = np.tile(around, (len(gaps) // len(around), 1))
-    taken, halves = centres, np.full_like(centres, 2.5)
+    taken, halves = centres, np.full_like(centres, 2.0)
     placed = []
     for label, centre in zip(labels, centres, strict=True):
         half = _half_size(label)
@@ -115,9 +115,9 @@ def _place_labels(labels: Sequence[str], centres: np.ndarray, panel: np.ndarray)
         outside = np.clip(abs(spots - panel / 2) + half - panel / 2, 0, None).sum(1)
         # Without a leader, a label belongs to whichever marker it is closest to.
         distances = np.linalg.norm(np.clip(abs(spots[:, None] - centres) - half, 0, None), axis=2)
-        ambiguous = (distances < 7).sum(1) > 1
+        ambiguous = (distances < 6).sum(1) > 1
         best = int(np.argmin(10 * covered + 100 * outside + 12 * ambiguous + gaps[:, 0]))
-        placed.append((offsets[best], bool(gaps[best, 0] > 5)))
+        placed.append((offsets[best], bool(gaps[best, 0] > 4)))
         taken, halves = np.vstack([taken, spots[best]]), np.vstack([halves, half])
     return placed
 
