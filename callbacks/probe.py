@@ -9,7 +9,7 @@ import torch
 from lightning import Callback, Trainer
 
 from callbacks.ranks import in_order
-from datamodules.dialogue import spread
+from datamodules.splits import spread
 from lightning_modules.finetuner import steerer_of
 from lightning_modules.watched import Watched
 from seqknobs import Code, Decoding, InputError, Knobs

@@ -1,5 +1,1 @@
-"""Data for Lightning: dialogues, and text with its noise."""
-
-from datamodules.dialogue import DialogueData
-
-__all__ = ["DialogueData"]
+"""Data for Lightning: dialogues, and text with its noise. Importing the package does not load Lightning."""

@@ -7,7 +7,7 @@ from lightning import LightningDataModule, Trainer
 from torch import Tensor
 
 from datamodules.loader import Lesson, Loader, TrainingLoader, batch_count, own_share, run_seed, shuffled
-from datamodules.splits import Splits
+from datamodules.splits import Splits, spread
 from seqknobs import InputError
 from seqknobs.batch import Batch
 from seqknobs.examples import Example
@@ -88,14 +88,6 @@ class DialogueData(LightningDataModule):
     def _seeds(self) -> list[int]:
         """Models that train side by side each have their own order."""
         return getattr(self.trainer.lightning_module, "seeds", [run_seed()])
-
-
-def spread(examples: list[Example], limit: int | None) -> list[Example]:
-    """At most `limit` examples at even distances, since the first ones would all come from a few conversations."""
-    if limit is not None and limit < 1:
-        raise InputError(f"`limit` is {limit}, but must be at least 1.")
-    count = min(limit or len(examples), len(examples))
-    return [examples[n * len(examples) // count] for n in range(count)]
 
 
 def _lesson(data: Batch, rows: Tensor, weight: Tensor) -> Lesson:

@@ -1,5 +1,6 @@
 """Named splits of examples, from Topical-Chat, a folder of example files, or one such file."""
 
+import fnmatch
 import hashlib
 import logging
 from collections import Counter
@@ -29,6 +30,10 @@ class Splits:
 
     def read(self, split: str) -> list[Example]:
         return self._load(split)[0]
+
+    def matching(self, pattern: str) -> list[str]:
+        """The splits that a name, or a pattern such as `test*`, stands for."""
+        return fnmatch.filter(self._source.names, pattern) or [self._resolve(pattern)]
 
     def describe(self, split: str) -> str:
         """One line: the split's own name, its size, and which knowledge it has."""
@@ -69,6 +74,14 @@ class Splits:
 
     def _refusal(self, problem: str) -> InputError:
         return InputError(f"{problem}. Its splits are: {', '.join(self._source.names)}.")
+
+
+def spread(examples: list[Example], limit: int | None) -> list[Example]:
+    """At most `limit` examples at even distances, since the first ones would all come from a few conversations."""
+    if limit is not None and limit < 1:
+        raise InputError(f"`limit` is {limit}, but must be at least 1.")
+    count = min(limit or len(examples), len(examples))
+    return [examples[n * len(examples) // count] for n in range(count)]
 
 
 class _Folder:

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from datamodules import DialogueData
+from datamodules.dialogue import DialogueData
 from lightning_modules.learner import Learner, Recipe, origin_of
 from seqknobs import Decoding, InputError, Knobs, Layout, Steerer, storage
 from seqknobs.batch import Batch

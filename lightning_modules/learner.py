@@ -89,11 +89,8 @@ class Learner(LightningModule):
     def configure_optimizers(self) -> Any:
         optimizer, steps = self.recipe.optimizer(self), self.trainer.estimated_stepping_batches
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: self.recipe.factor(step, steps))
-        counts = [
-            sum(p.numel() for p in parameters)
-            for parameters in (optimizer.param_groups[0]["params"], self.parameters())
-        ]
-        logging.getLogger("seqknobs").info("Training %s of %s parameters.", *(f"{count:,}" for count in counts))
+        counts = self.blueprint.parameter_counts()
+        logging.getLogger("seqknobs").info("Training {trainable:,} of {parameters:,} parameters.".format(**counts))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def configure_gradient_clipping(

@@ -1,9 +1,21 @@
 """Steer encoder-decoder models at generation time."""
 
-from seqknobs.decoding import Decoding
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from seqknobs.errors import InputError
-from seqknobs.knobs import Code, Knobs, Mix
-from seqknobs.layout import Layout
-from seqknobs.steerer import Steerer
+
+if TYPE_CHECKING:
+    from seqknobs.decoding import Decoding
+    from seqknobs.knobs import Code, Knobs, Mix
+    from seqknobs.layout import Layout
+    from seqknobs.steerer import Steerer
 
 __all__ = ["Code", "Decoding", "InputError", "Knobs", "Layout", "Mix", "Steerer"]
+
+
+def __getattr__(name: str) -> Any:
+    # These bring torch, which the many processes that prepare a corpus should not each load.
+    if name not in __all__:
+        raise AttributeError(f"module 'seqknobs' has no attribute {name!r}")
+    return getattr(import_module(f"seqknobs.{'knobs' if name in ('Code', 'Mix') else name.lower()}"), name)

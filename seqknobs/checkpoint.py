@@ -56,6 +56,12 @@ class Blueprint:
         with torch.device("meta"):
             return self._transformer()
 
+    def parameter_counts(self) -> dict[str, int]:
+        model = self.skeleton()
+        self.variant.freeze(model)
+        sizes = [(parameter.numel(), parameter.requires_grad) for parameter in model.parameters()]
+        return {"parameters": sum(size for size, _ in sizes), "trainable": sum(size for size, on in sizes if on)}
+
     def build(self, weights: Mapping[str, Tensor] | None = None) -> "Checkpoint":
         """Takes over `weights`, ignoring those of removed modules. With none, the model starts from scratch."""
         if weights is None:

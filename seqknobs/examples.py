@@ -46,7 +46,7 @@ class Example:
             source = {str(name): _text(text, f"`{name}`", place) for name, text in parts.items()}
         # The target stays out of the id, so that giving it does not change the sampled response.
         content = hashlib.blake2b(json.dumps([turns, knowledge, source]).encode(), digest_size=8).hexdigest()
-        given_id, conversation = (_label(record, field, place) for field in ("id", "conversation"))
+        given_id, conversation = (optional_label(record, field, place) for field in ("id", "conversation"))
         return cls(given_id or content, turns, knowledge, source, target, conversation)
 
     @property
@@ -80,7 +80,7 @@ def _text(value: Any, what: str, place: str) -> str:
     return value
 
 
-def _label(record: Mapping[str, Any], field: str, place: str) -> str | None:
+def optional_label(record: Mapping[str, Any], field: str, place: str) -> str | None:
     value = record.get(field)
     if isinstance(value, int | float) and value % 1 == 0:
         return str(int(value))

@@ -62,13 +62,11 @@ class Layout:
 
     def encode(self, examples: Sequence[Example], vocabulary: Vocabulary, start: int, positions: int | None) -> Batch:
         """`start` is the decoder's first input, and `positions` the model's limit. Cuts are counted and logged."""
-        self._check_kind(examples)
-        cut = _Cutter()
+        names, cut = self.segments(examples), _Cutter()
         if self.name == "plain":
-            names = tuple(dict.fromkeys(name for example in examples for name in example.source or ()))
             rows = list(self._plain_rows(examples, names, vocabulary, cut))
         else:
-            names, rows = ("knowledge", "history"), list(self._dialogue_rows(examples, vocabulary, cut))
+            rows = list(self._dialogue_rows(examples, vocabulary, cut))
         limit = self.max_target_tokens or (None if self.name == "plain" else TARGET_TOKENS)
         room = limit and limit - len(vocabulary.wrap([]))
         labels = [
@@ -94,7 +92,8 @@ class Layout:
             hides=bool((segments == HIDDEN).any()),
         )
 
-    def _check_kind(self, examples: Sequence[Example]) -> None:
+    def segments(self, examples: Sequence[Example]) -> tuple[str, ...]:
+        """The names that a bias can take. Refuses examples of the wrong kind."""
         for example in examples:
             if self.name == "plain" and example.turns is not None:
                 raise InputError(
@@ -106,6 +105,9 @@ class Layout:
                     f"Example {example.id} has a `source`, but the layout {self.name} takes `turns`. "
                     "Choose the layout plain."
                 )
+        if self.name == "plain":
+            return tuple(dict.fromkeys(name for example in examples for name in example.source or ()))
+        return "knowledge", "history"
 
     def _plain_rows(
         self, examples: Sequence[Example], names: tuple[str, ...], vocabulary: Vocabulary, cut: "_Cutter"

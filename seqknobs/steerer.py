@@ -49,9 +49,7 @@ class Steerer:
     ) -> None:
         checkpoint.blueprint.layout.check(checkpoint.blueprint.vocabulary)
         self.blueprint, self.vocabulary = checkpoint.blueprint, checkpoint.blueprint.vocabulary
-        self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-        if self.device.type == "cuda" and not torch.cuda.is_available():
-            raise InputError(f"The device is {device}, but torch finds no GPU.")
+        self.device = choose_device(device)
         self.dtype = getattr(torch, dtype) if isinstance(dtype, str) else dtype or torch.float32
         self.model = for_inference(checkpoint.model, self.device, self.dtype)
         self.lenders = Lenders(self.blueprint, self.model)
@@ -190,6 +188,16 @@ class Steerer:
         if limit and wanted > limit:
             raise InputError(f"`max_new_tokens` is {wanted:,}, but the model has {limit:,} positions.")
         return wanted
+
+
+def choose_device(name: torch.device | str | None) -> torch.device:
+    try:
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+    except RuntimeError as error:
+        raise InputError(f"Unknown device {name!r}. Try cpu, cuda or cuda:1.") from error
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(f"The device is {name}, but torch finds {torch.cuda.device_count()} GPUs.")
+    return device
 
 
 def _spread(places: Tensor, groups: list[list[int]], rows: list[Any]) -> Iterator[tuple[int, int, Any]]:

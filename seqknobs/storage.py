@@ -68,11 +68,20 @@ def export(checkpoint: Checkpoint, folder: Path, decoding: Decoding) -> None:
 
 def from_lightning(saved: Mapping[str, Any]) -> Checkpoint:
     if KEY not in saved:
-        raise InputError("The checkpoint was not written by seqknobs.")
+        raise InputError(
+            "The checkpoint does not hold one seqknobs model. Models that trained together each have theirs."
+        )
     weights = {
         name.removeprefix("model."): weight.to(torch.float32, copy=True) for name, weight in saved["state_dict"].items()
     }
     return Blueprint.from_description(saved[KEY]).build(weights)
+
+
+def save(checkpoint: Checkpoint, path: Path, **more: Any) -> None:
+    """As a `.ckpt` with no optimizer."""
+    weights = {f"model.{name}": weight for name, weight in checkpoint.model.state_dict().items()}
+    with atomic(path) as new:
+        torch.save({"state_dict": weights, KEY: checkpoint.blueprint.describe(), **more}, new)
 
 
 def read_lightning(path: Path) -> dict[str, Any]:
@@ -108,9 +117,9 @@ def _load_transformers(name: str) -> Checkpoint:
         raise InputError(f"Cannot load the model {name}, as a folder or from the hub: {reason}") from error
     if report["missing_keys"]:
         raise InputError(f"{name} lacks weights, such as {min(report['missing_keys'])}.")
-    vocabulary = Vocabulary(tokenizer.backend_tokenizer.to_str(), _roles(tokenizer.special_tokens_map))
-    if len(vocabulary) == len(vocabulary.controls):
+    if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
         raise InputError(f"{name} has no tokenizer. Save one into it with `tokenizer.save_pretrained`.")
+    vocabulary = Vocabulary(tokenizer.backend_tokenizer.to_str(), _roles(tokenizer.special_tokens_map))
     config = {
         key: value for key, value in json.loads(model.config.to_json_string(False)).items() if key not in _DROPPED
     }

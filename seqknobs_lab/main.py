@@ -3,7 +3,9 @@
 import logging
 import sys
 from importlib import import_module
+from typing import Any
 
+from seqknobs.errors import InputError
 from seqknobs_lab.shipped import find_in
 
 TRAINING = {
@@ -14,30 +16,36 @@ TRAINING = {
 }
 OTHERS = {
     "evaluate": "Knob settings and seeds to responses, metrics and a report.",
+    "study": "Compare pre-training objectives, from the corpus to the report.",
+    "noise": "Show what each pre-training objective does to a text.",
     "demo": "Fine-tune, probe, steer and evaluate BART-base on the bundled sample.",
 }
 
 
 def main(arguments: list[str] | None = None) -> None:
-    command, *rest = find_in(sys.argv[1:] if arguments is None else arguments) or [""]
-    if command not in TRAINING | OTHERS:
-        listing = "".join(f"  {name:<10}{purpose}\n" for name, purpose in (TRAINING | OTHERS).items())
-        print(f"usage: seqknobs COMMAND [--help]\n\n{listing}", end="")
-        sys.exit(0 if command in ("-h", "--help") else f"\nerror: {command!r} is not a command.")
-
-    from seqknobs import InputError
-
-    _log_to_the_terminal()
-    try:
-        if command in TRAINING:
-            import_module("seqknobs_lab.training").train([command, *rest])
-        else:
-            import_module(f"seqknobs_lab.{command}").main(rest)
-    except InputError as error:
-        sys.exit(f"error: {error}")
-
-
-def _log_to_the_terminal() -> None:
     logger = logging.getLogger("seqknobs")
     logger.setLevel(logging.INFO)
-    logger.handlers, logger.propagate = [logging.StreamHandler()], False
+    logger.addHandler(logging.StreamHandler())
+    logger.propagate = False
+    run(sys.argv[1:] if arguments is None else arguments)
+
+
+def run(arguments: list[str]) -> Any:
+    """Runs a subcommand and returns its result. Bad input ends the program with its message."""
+    command, *rest = find_in(arguments) or [""]
+    try:
+        if command in TRAINING:
+            return import_module("seqknobs_lab.training").train([command, *rest])
+        if command in OTHERS:
+            return import_module(f"seqknobs_lab.{command}").main(rest)
+    except ValueError as error:
+        # jsonargparse wraps what a constructor raises.
+        cause: BaseException | None = error
+        while cause and not isinstance(cause, InputError):
+            cause = cause.__cause__
+        if cause is None:
+            raise
+        sys.exit(f"error: {cause}")
+    listing = "".join(f"  {name:<10}{purpose}\n" for name, purpose in (TRAINING | OTHERS).items())
+    print(f"usage: seqknobs COMMAND [--help]\n\n{listing}", end="")
+    sys.exit(0 if command in ("-h", "--help") else f"\nerror: {command!r} is not a command.")

@@ -20,6 +20,7 @@ class Run:
     responses: list[str]
     tallies: dict[str, np.ndarray]
     """For each metric's name, `Metric.tally` of the responses."""
+    target_log_probs: list[np.ndarray | None] | None = None
 
 
 @dataclass

@@ -5,14 +5,20 @@ from pathlib import Path
 _HERE = Path(__file__).parent
 # A wheel has them inside this package, and a checkout beside it.
 ROOT = _HERE if (_HERE / "configs").is_dir() else _HERE.parent
+_DATA_FLAGS = ("--data", "--data.root", "--data.init_args.root", "--corpus")
 
 
 def find(name: str) -> str:
-    """The shipped file that `configs/...` or `sample` names, unless the current folder has its own."""
-    shipped = (name.startswith("configs/") or name.rstrip("/") == "sample") and (ROOT / name).exists()
+    """The shipped file of this name, unless the current folder has its own."""
+    shipped = name.partition("/")[0] in ("configs", "sample") and (ROOT / name).exists()
     return str(ROOT / name) if shipped and not Path(name).exists() else name
 
 
 def find_in(arguments: list[str]) -> list[str]:
-    pairs = (word.partition("=") if word.startswith("--") else ("", "", word) for word in arguments)
-    return [flag + equals + find(value) for flag, equals, value in pairs]
+    """Looks only at what is read: a YAML file, or the data."""
+    found = []
+    for before, word in zip(["", *arguments], arguments, strict=False):
+        flag, equals, value = word.partition("=") if word.startswith("--") else ("", "", word)
+        is_read = value.endswith(".yaml") or (flag or before) in _DATA_FLAGS
+        found.append(flag + equals + (find(value) if is_read else value))
+    return found

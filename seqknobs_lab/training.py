@@ -1,5 +1,6 @@
 """`fit`, `validate`, `test` and `predict`: Lightning's CLI with this project's defaults and callbacks."""
 
+import logging
 import warnings
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,6 @@ TRAINER_DEFAULTS = {
     "num_sanity_val_steps": 0,
     "log_every_n_steps": 10,
     "enable_model_summary": False,
-    "suggest_integrations": False,
 }
 
 
@@ -26,7 +26,7 @@ class TrainingCLI(LightningCLI):
         parser.add_argument("--probe", type=CtxAugProbe | None, help="The CtxAug probe, or null for none.")
         parser.add_argument("--patience", type=int | None, help="Stop after this many validations with no gain.")
         parser.add_class_arguments(Checkpoints, "checkpoints")
-        parser.set_defaults({"model": "lightning_modules.FineTuner", "data": "datamodules.DialogueData"})
+        parser.set_defaults({"model": "lightning_modules.FineTuner", "data": "datamodules.dialogue.DialogueData"})
 
     def _parse_ckpt_path(self) -> None:
         """Lightning would read hyperparameters from the checkpoint here. Ours have none."""
@@ -53,15 +53,18 @@ class TrainingCLI(LightningCLI):
             callbacks.append(EarlyStopping(MONITOR, patience=config.patience, check_on_train_epoch_end=False))
         if config.trainer.logger is not False:
             callbacks.append(LearningRateMonitor())
-        if config.trainer.enable_checkpointing is not False and not config.trainer.fast_dev_run:
-            callbacks += [config.checkpoints, Export()]
+        if not config.trainer.fast_dev_run:
+            callbacks += [Export()] if config.trainer.enable_checkpointing is False else [config.checkpoints, Export()]
         return callbacks
 
 
 def quieten_lightning() -> None:
-    """Drops the warnings that a user can do nothing about."""
+    """Drops advertisements, and warnings that a user can do nothing about."""
     for start in ("LightningCLI's args parameter", r"`isinstance\(treespec", "The number of training batches"):
         warnings.filterwarnings("ignore", start)
+    logging.getLogger("lightning.pytorch.utilities.rank_zero").addFilter(
+        lambda record: "Tip:" not in record.getMessage()
+    )
 
 
 def train(arguments: list[str]) -> TrainingCLI:

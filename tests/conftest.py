@@ -1,10 +1,15 @@
+import functools
 import os
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+from tests.tiny import FAMILIES, dialogues, save_model, write_lines
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=40, database=None, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile("seeded")
 
 
@@ -27,3 +32,22 @@ def oracles():
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["SEQKNOBS_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """The folder of a tiny random model of a family."""
+    return functools.cache(lambda *kind, **sizes: save_model(tmp_path_factory.mktemp("model"), *kind, **sizes))
+
+
+@pytest.fixture(params=FAMILIES)
+def family(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data")
+    for seed, (split, count) in enumerate({"train": 31, "valid": 7, "test": 7}.items()):
+        write_lines(folder / f"{split}.jsonl", dialogues(count, seed))
+    return folder

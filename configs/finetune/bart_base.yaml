@@ -5,7 +5,7 @@ model:
     pretrained: facebook/bart-base
     learning_rate: 6.25e-5
 data:
-  class_path: datamodules.DialogueData
+  class_path: datamodules.dialogue.DialogueData
   init_args:
     batch_size: 20
 trainer:

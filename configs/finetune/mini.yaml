@@ -5,7 +5,7 @@ model:
     learning_rate: 1.0e-3  # theirs is 6.25e-5, the rate of BART-base
     warmup_steps: 20
 data:
-  class_path: datamodules.DialogueData
+  class_path: datamodules.dialogue.DialogueData
   init_args:
     batch_size: 20
 trainer:

@@ -6,7 +6,7 @@ model:
     layout: kew2023
     learning_rate: 6.25e-5
 data:
-  class_path: datamodules.DialogueData
+  class_path: datamodules.dialogue.DialogueData
   init_args:
     batch_size: 20
 trainer:

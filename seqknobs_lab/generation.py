@@ -1,0 +1,112 @@
+"""Settings and seeds to runs: generating with each model once, and measuring what it wrote."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from itertools import product
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from seqknobs import Decoding, InputError, Steerer
+from seqknobs.attention_map import attention_shares
+from seqknobs.examples import Example
+from seqknobs.metrics import Metric, Responses
+from seqknobs_lab.results import AttentionMap, Run
+from seqknobs_lab.selection import Means
+from seqknobs_lab.settings import Setting
+
+_MAPPED_CONTEXTS, _MAPPED_SETTINGS, _LISTED_PHRASES = 3, 8, 20
+
+
+@dataclass
+class Generator:
+    """Holds one model at a time, since a table may compare many large ones."""
+
+    load: Callable[[str | None], tuple[str, Steerer]]
+    questions: Callable[[], list[str]]
+    decoding: Decoding
+    batch_size: int | None
+    metrics: list[Metric]
+    models: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """What each model that was used is like."""
+    _held: dict[str | None, Steerer] = field(default_factory=dict)
+
+    def check(self, settings: Sequence[Setting], examples: list[Example]) -> None:
+        """Raises now what a later model or setting would raise after hours."""
+        for model, group in reversed(_by_model(settings).items()):
+            steerer = self._steerer(model)
+            segments = steerer.blueprint.layout.segments(examples)
+            for setting in group:
+                try:
+                    knobs = setting.knobs.listed(self.questions).drawn(0)
+                    # One phrase tries the encoder as well as a thousand do.
+                    code = knobs.code and replace(knobs.code, phrases=[max(knobs.code.phrases, key=len)])
+                    steerer.steering([replace(knobs, code=code)], segments, positions=1)
+                except InputError as error:
+                    raise InputError(f"Setting {setting.name}: {error}") from error
+
+    def describe(self, setting: Setting, seeds: Sequence[int]) -> dict[str, Any]:
+        """The knobs, with the phrases that each seed drew if they are few enough to read."""
+        described = asdict(setting.knobs) | ({"model": setting.model} if setting.model else {})
+        if (code := setting.knobs.code) and 0 < (code.sample or 0) <= _LISTED_PHRASES:
+            listed = code.listed(self.questions)
+            described["drawn phrases"] = {f"seed {seed}": listed.drawn(seed).phrases for seed in seeds}
+        return described
+
+    def means(self, settings: Sequence[Setting], seeds: Sequence[int], examples: list[Example]) -> dict[str, Means]:
+        """For each setting, each metric's mean over seeds."""
+        runs, _ = self.run(settings, seeds, examples)
+        measure(runs, self.metrics)
+        groups = {setting.name: [run for run in runs if run.setting == setting.name] for setting in settings}
+        return {
+            name: {m.name: fmean(m.value(run.tallies[m.name]) for run in group) for m in self.metrics}
+            for name, group in groups.items()
+        }
+
+    def run(
+        self, settings: Sequence[Setting], seeds: Sequence[int], examples: list[Example]
+    ) -> tuple[list[Run], list[AttentionMap]]:
+        runs, maps, score = {}, [], any(metric.needs == "target_log_probs" for metric in self.metrics)
+        for model, group in _by_model(settings).items():
+            steerer = self._steerer(model)
+            batch, listed = steerer.blueprint.encode(examples), {s.name: s.knobs.listed(self.questions) for s in group}
+            pairs = list(product(listed, seeds))
+            trials = [(listed[name], seed) for name, seed in pairs]
+            outcomes = steerer.run(batch, trials, self.decoding, score, self.batch_size)
+            for (name, seed), outcome in zip(pairs, outcomes, strict=True):
+                log_probs = [row.numpy() if len(row) else None for row in outcome.log_probs]
+                runs[name, seed] = Run(name, seed, examples, steerer.vocabulary.decode(outcome.ids), {}, log_probs)
+                if seed == seeds[0] and name in [setting.name for setting in settings[:_MAPPED_SETTINGS]]:
+                    for n, ids in enumerate(outcome.ids[:_MAPPED_CONTEXTS]):
+                        shares = attention_shares(steerer, batch[n : n + 1], listed[name].drawn(seed), ids)
+                        tokens = [steerer.vocabulary.tokenizer.decode([token], False) for token in ids]
+                        maps.append(
+                            AttentionMap(name, examples[n], tokens, list(shares), np.stack(list(shares.values()), 1))
+                        )
+        return [runs[setting.name, seed] for setting in settings for seed in seeds], maps
+
+    def _steerer(self, model: str | None) -> Steerer:
+        if model not in self._held:
+            self._held.clear()
+            name, steerer = self.load(model)
+            self._held[model] = steerer
+            self.models[name] = steerer.blueprint.notes() | {"device": str(steerer.device), "dtype": str(steerer.dtype)}
+            self.models[name] |= steerer.blueprint.parameter_counts()
+        return self._held[model]
+
+
+def measure(runs: Sequence[Run], metrics: Sequence[Metric]) -> None:
+    for metric, run in tqdm(list(product(metrics, runs)), "Measuring", delay=2, leave=False):
+        knowledge = [example.knowledge or None for example in run.examples]
+        log_probs = run.target_log_probs or [None] * len(knowledge)
+        responses = Responses(run.responses, [example.target for example in run.examples], knowledge, log_probs)
+        run.tallies[metric.name] = metric.tally(responses)
+
+
+def _by_model(settings: Sequence[Setting]) -> dict[str | None, list[Setting]]:
+    groups: dict[str | None, list[Setting]] = {}
+    for setting in settings:
+        groups.setdefault(setting.model, []).append(setting)
+    return groups

@@ -1,0 +1,73 @@
+"""Two real processes over gloo, against one."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from seqknobs import Steerer
+from seqknobs_lab.shipped import ROOT
+from tests.commands import assert_same_weights, command, run_of
+from tests.test_training import PROBE, QUESTIONS
+from tests.tiny import dialogues
+
+VARIANTS = [path.stem for path in sorted((ROOT / "configs/variants").glob("*.yaml"))]
+FAMILIES = ("bart", "t5")
+
+
+@pytest.fixture(scope="module")
+def jobs(tiny, data):
+    common = [f"--data.root={data}", "--model.dropout=0"]
+    fit = ["fit", *common, "--model.learning_rate=1e-3"]
+    jobs = {"fit": [*fit, f"--model.pretrained={tiny('t5')}", "--trainer.max_epochs=2", *PROBE, QUESTIONS]}
+    for stage in ("test", "predict"):
+        for limit in (7, 1):
+            source = [f"--model.pretrained={tiny('bart')}", "--model.layout=kew2023", "--model.decoding.max_new_tokens=8"]
+            jobs[f"{stage}{limit}"] = [stage, *common, *source, f"--data.limit={limit}"]
+    for name in VARIANTS:
+        for family in FAMILIES:
+            source = [f"--model.pretrained={tiny(family, layers=2)}", f"--config=configs/variants/{name}.yaml"]
+            jobs[f"{name}-{family}"] = [*fit, *source, "--trainer.max_steps=2"]
+    return jobs
+
+
+@pytest.fixture(scope="module")
+def two(jobs, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("two")
+    shared = ["--trainer.devices=2", "--trainer.accelerator=cpu", "--trainer.strategy=ddp", "--data.batch_size=3"]
+    listed = [[*arguments, *shared, f"--trainer.default_root_dir={folder / name}"] for name, arguments in jobs.items()]
+    (folder / "jobs.json").write_text(json.dumps(listed))
+    launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+    subprocess.run([*launch, "-m", "tests.two_processes", folder / "jobs.json"], check=True, cwd=ROOT, timeout=400)
+    return folder
+
+
+def alone(jobs, name, root):
+    command(*jobs[name], "--data.batch_size=6", root=root)
+    return run_of(root)
+
+
+def test_training_and_the_probe_match_one_process(jobs, two, tmp_path):
+    one = alone(jobs, "fit", tmp_path)
+    assert_same_weights(one, run_of(two / "fit"))
+    assert (one / "probe.csv").read_text() == (run_of(two / "fit") / "probe.csv").read_text()
+
+
+@pytest.mark.parametrize("limit", [7, 1])
+def test_each_example_counts_once(jobs, two, tmp_path, limit):
+    runs = alone(jobs, f"predict{limit}", tmp_path / "p"), run_of(two / f"predict{limit}")
+    one, both = ((run / "responses.jsonl").read_text() for run in runs)
+    assert one == both and one.count("\n") == limit
+    runs = alone(jobs, f"test{limit}", tmp_path / "t"), run_of(two / f"test{limit}")
+    one, both = (EventAccumulator(str(run)).Reload().Scalars("test/loss")[0].value for run in runs)
+    assert one == pytest.approx(both, rel=1e-5)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("name", VARIANTS)
+def test_each_variant_trains_reloads_and_generates(jobs, two, tmp_path, name, family):
+    runs = alone(jobs, f"{name}-{family}", tmp_path), run_of(two / f"{name}-{family}")
+    one, both = (Steerer.load(run / "export").generate(dialogues(2)) for run in runs)
+    assert one == both

@@ -1,0 +1,88 @@
+import pytest
+import transformers
+from hypothesis import given
+from hypothesis import strategies as st
+
+from seqknobs import InputError, Layout, Steerer, storage
+from seqknobs.batch import HIDDEN
+from seqknobs.examples import Example
+from seqknobs.vocabulary import Vocabulary
+
+CONTROLS = ["<s>", "</s>", "<pad>", "<mask>", "<extra_id_0>", "<speaker1>", "<speaker2>", "control 1"]
+texts = st.lists(st.text(max_size=40) | st.sampled_from(CONTROLS), max_size=4).map("".join)
+
+
+@pytest.fixture(scope="module", params=["facebook/bart-base", "google-t5/t5-small"])
+def tokenizer(request):
+    return transformers.AutoTokenizer.from_pretrained(request.param)
+
+
+@pytest.fixture(scope="module")
+def vocabulary(tokenizer):
+    return Vocabulary(tokenizer.backend_tokenizer.to_str(), tokenizer.special_tokens_map).with_speakers()
+
+
+def encode(layout, vocabulary, **example):
+    return layout.encode([Example.of(example, "test")], vocabulary, 0, None)
+
+
+def test_hazarikas_layout_token_by_token(tokenizer, vocabulary):
+    def bucket(text, size):
+        return (tokenizer(text, add_special_tokens=False).input_ids + [tokenizer.pad_token_id] * size)[:size]
+
+    one, two = len(tokenizer), len(tokenizer) + 1
+    example = {
+        "knowledge": "Foxes hunt.",
+        "turns": ["Hi there", "long " * 40, "<speaker2> Again"],
+        "target": "Yes. " * 50,
+    }
+    first = [tokenizer.bos_token_id if tokenizer.bos_token else tokenizer.eos_token_id]
+    history = [*bucket("", 52), one, *bucket("Hi there", 25), two, *bucket("long " * 40, 25), two, *bucket("Again", 25)]
+    batch = encode(Layout(), vocabulary, **example)
+    assert batch.input_ids.tolist() == [first + bucket("Foxes hunt.", 32) + history]
+    assert batch.input_ids.shape == (1, 163)
+    assert batch.labels.tolist() == [tokenizer(example["target"], truncation=True, max_length=64).input_ids]
+    last = encode(Layout(knowledge_last=True), vocabulary, **example)
+    assert last.input_ids.tolist() == [first + history + bucket("Foxes hunt.", 32)]
+    assert last.segments.tolist() == [[0] + [3] * 130 + [2] * 32]
+
+
+@given(knowledge=texts, turns=st.lists(texts, max_size=8), attend=st.booleans())
+def test_any_dialogue_fills_the_buckets_and_only_tags_are_control_tokens(vocabulary, knowledge, turns, attend):
+    batch = encode(Layout(attend_padding=attend), vocabulary, knowledge=knowledge, turns=turns)
+    ids = batch.input_ids[0].tolist()
+    controls = set(vocabulary.controls) - {vocabulary.pad, vocabulary.id_of("<unk>")}
+    assert [n for n, token in enumerate(ids) if token in controls] == [0, *range(163 - 26 * len(turns[-5:]), 163, 26)]
+    assert (batch.segments[0] == HIDDEN).tolist() == [token == vocabulary.pad and not attend for token in ids]
+
+
+@given(text=texts)
+def test_text_never_gives_a_control_id(vocabulary, text):
+    assert set(vocabulary.encode([text])[0]) & set(vocabulary.controls) <= {vocabulary.id_of("<unk>")}
+
+
+def test_plain_segments_encode_as_their_joined_text(tokenizer, vocabulary):
+    batch = encode(Layout("plain"), vocabulary, source={"title": "Red foxes.", "empty": "", "body": "They hunt mice"})
+    assert batch.input_ids.tolist() == [tokenizer("Red foxes. They hunt mice").input_ids]
+    body = batch.input_ids[batch.segments == 2 + batch.segment_names.index("body")]
+    assert tokenizer.decode(body).strip() == "They hunt mice"
+
+
+def test_long_text_is_refused_or_cut_and_counted(tiny, caplog):
+    long = [{"id": "essay", "source": "fox " * 1100}, {"source": "fox"}]
+    with pytest.raises(InputError, match=r"essay: its source has 1,10\d tokens.*256 positions.*max_source_tokens"):
+        storage.load(tiny("bart")).blueprint.encode(long)
+    batch = storage.load(tiny("bart")).with_layout(Layout("plain", max_source_tokens=50)).blueprint.encode(long)
+    assert batch.input_ids.shape == (2, 50) and batch.input_ids[0, -1] == 2
+    assert "in 2 examples: 1 sources" in caplog.text
+
+
+def test_a_layout_that_does_not_suit_says_what_to_do(tiny):
+    with pytest.raises(InputError, match=r"<speaker1>.*kew2023"):
+        Steerer.load(tiny("bart"), "hazarika2021")
+    with pytest.raises(InputError, match=r"is a dialogue.*kew2023"):
+        Steerer.load(tiny("bart")).generate([{"turns": ["hi"]}])
+    with pytest.raises(InputError, match="Choose the layout plain"):
+        Steerer.load(tiny("bart"), "kew2023").generate([{"source": "hi"}])
+    with pytest.raises(InputError, match="Unknown layout 'kew'"):
+        Steerer.load(tiny("bart"), "kew")
