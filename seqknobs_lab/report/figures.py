@@ -62,3 +62,11 @@ def write_figure(draw: "Callable[[Figure], None]", folder: Path, name: str) -> M
         svg = io.StringIO()
         figure.savefig(svg, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
     return Markup("<svg" + svg.getvalue().partition("<svg")[2])
+
+
+def text_width(text: str, size: float) -> float:
+    """In points, as is `size`."""
+    from matplotlib.font_manager import FontProperties
+    from matplotlib.textpath import text_to_path
+
+    return text_to_path.get_text_width_height_descent(text, FontProperties(size=size), ismath=False)[0]

@@ -22,6 +22,8 @@ _LATEX = str.maketrans(
         "|": r"\textbar{}",
         "–": r"\textendash{}",
         "†": r"$\dagger$",
+        "‡": r"$\ddagger$",
+        "≈": r"$\approx$",
         "±": r"$\pm$",
     }
     | {"↑": r"$\uparrow$", "↓": r"$\downarrow$", "∞": r"$\infty$", "−": "$-$"}
@@ -34,7 +36,8 @@ def one_line(text: str) -> str:
 
 
 def write_table(table: Table, folder: Path, name: str) -> None:
-    for suffix, text in (("csv", csv_text(_csv_rows(table))), ("md", markdown(table)), ("tex", latex(table))):
+    rows = _csv_rows(table.csv_table or table)
+    for suffix, text in (("csv", csv_text(rows)), ("md", markdown(table)), ("tex", latex(table))):
         write_text(folder / f"{name}.{suffix}", text)
 
 

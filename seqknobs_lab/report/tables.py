@@ -27,6 +27,17 @@ class Number:
         return "" if self.sd is None or math.isnan(self.sd) else f"± {self.sd:{self.spec.lstrip('+')}}"
 
 
+class Link(str):
+    """Text that the page links to a file, by its path from the page's folder."""
+
+    path: str
+
+    def __new__(cls, text: str, path: str) -> "Link":
+        link = super().__new__(cls, text)
+        link.path = path
+        return link
+
+
 Cell = str | Number
 
 
@@ -40,6 +51,8 @@ class Table:
     csv_header: Sequence[str] | None = None
     turned_header: str | None = None
     """If set, a short, wide table is shown with rows and columns swapped, and this heads its first column."""
+    csv_table: "Table | None" = None
+    """If set, the CSV holds this instead: the same values, laid out for a program to read."""
 
     def blocks(self) -> list["Table"]:
         """The table in pieces that fit the width of a page."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from seqknobs_lab.report.figures import COLOURS, GREY, INK, TEXT_WIDTH
+from seqknobs_lab.report.figures import COLOURS, GREY, INK, TEXT_WIDTH, text_width
 from seqknobs_lab.report.formats import one_line
 
 if TYPE_CHECKING:
@@ -127,7 +127,4 @@ def _half_size(label: str) -> np.ndarray:
 
 
 def _width(label: str) -> float:
-    from matplotlib.font_manager import FontProperties
-    from matplotlib.textpath import text_to_path
-
-    return text_to_path.get_text_width_height_descent(label, FontProperties(size=_LABEL_SIZE), ismath=False)[0]
+    return text_width(label, _LABEL_SIZE)

@@ -1,0 +1,68 @@
+"""What Kew and Sennrich (2023) report, under the names of our conditions, settings and metrics."""
+
+TITLES = {
+    "no_pt": "No PT",
+    "mlm_ps": "MLM+PS",
+    "mlm": "MLM",
+    "ps": "PS",
+    "si_fr": "SI-FR",
+    "si_pr_ms": "SI-PR-MS",
+    "si_pr_t5": "SI-PR-T5",
+    "mix_1_3": "SI-FR/PR 1:3",
+    "mix_1_1": "SI-FR/PR 1:1",
+    "mix_3_1": "SI-FR/PR 3:1",
+    "bart_base": "BART-base",
+    "t5_small": "T5-small",
+    "t5_small_lm": "T5-small-LM",
+}
+
+EFFECTS = {
+    "questions": {
+        "no_pt": (54.18, -8.27),
+        "mlm_ps": (35.24, 9.68),
+        "mlm": (50.39, 5.42),
+        "ps": (40.61, -0.20),
+        "si_fr": (50.79, 6.37),
+        "si_pr_ms": (44.87, -10.90),
+        "si_pr_t5": (54.04, -7.07),
+        "mix_1_3": (47.90, 2.42),
+        "mix_1_1": (57.84, 2.82),
+        "mix_3_1": (50.80, 5.51),
+        "bart_base": (27.3, 26.7),
+        "t5_small": (28.5, -1.5),
+        "t5_small_lm": (27.2, -1.2),
+    },
+    "positive": {
+        "no_pt": (29.24, 11.99),
+        "mlm_ps": (39.19, 7.12),
+        "mlm": (29.17, 5.11),
+        "ps": (34.52, 15.33),
+        "si_fr": (31.46, 6.71),
+        "si_pr_ms": (35.65, 6.47),
+        "si_pr_t5": (34.00, 13.93),
+        "bart_base": (60.7, 17.6),
+        "t5_small": (58.9, 11.4),
+        "t5_small_lm": (58.6, 1.9),
+    },
+}
+"""The default rate in %, and CtxAug's change in points: Table 1, and the notebook behind Figures 1 and 3."""
+READ_OFF_A_PLOT = {("questions", name) for name in ("bart_base", "t5_small", "t5_small_lm")}
+REPEATED = {("positive", name) for name in ("mix_1_3", "mix_1_1", "mix_3_1")}
+"""Table 1 gives these the very values of SI-FR, SI-PR-MS and SI-PR-T5, so `EFFECTS` leaves them out."""
+
+_COLUMNS = ("no_pt", "mlm_ps", "mlm", "ps", "si_fr", "si_pr_ms", "si_pr_t5")
+_MEANS_AND_SDS = {
+    "unique_rate": ((0.57, 0.76, 0.67, 0.68, 0.68, 0.7, 0.7), (0.06, 0.01, 0.02, 0.01, 0.02, 0.01, 0.02)),
+    "length": ((13.47, 15.75, 16.21, 15.41, 15.99, 15.41, 16.5), (0.53, 0.19, 0.27, 0.34, 0.07, 0.33, 0.34)),
+    "ppl": ((50.87, 59.09, 54.91, 57.26, 53.71, 60.62, 58.64), (6.95, 2.4, 3.66, 2.51, 1.09, 3.27, 0.98)),
+    "dist_1": ((0.91, 0.92, 0.93, 0.93, 0.93, 0.92, 0.93), (0.0, 0.0, 0.0, 0.0, 0.0, 0.01, 0.0)),
+    "self_bleu": ((0.86, 0.74, 0.79, 0.78, 0.79, 0.78, 0.78), (0.01, 0.0, 0.01, 0.01, 0.01, 0.01, 0.0)),
+    "bleu_r": ((0.01, 0.03, 0.03, 0.03, 0.03, 0.03, 0.04), (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)),
+    "rouge_1_r": ((0.16, 0.2, 0.21, 0.2, 0.21, 0.2, 0.21), (0.01, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)),
+    "meteor_r": ((0.11, 0.15, 0.15, 0.15, 0.15, 0.15, 0.16), (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)),
+}
+QUALITY = {
+    metric: dict(zip(_COLUMNS, zip(means, sds, strict=True), strict=True))
+    for metric, (means, sds) in _MEANS_AND_SDS.items()
+}
+"""Table 5: for each metric and condition, the mean and the standard deviation."""

@@ -1,0 +1,74 @@
+"""A study's models by condition, and the numbers that its tables and figures share."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from seqknobs.statistics import mean_and_sd, t_test
+from seqknobs_lab.report import kew2023
+from seqknobs_lab.study.results import ATTRIBUTES, PLAIN, StudyResults, Trained
+
+NO_ENCODER = "‡"
+
+
+class Effect(NamedTuple):
+    """An attribute's rate in % without and with CtxAug. What is unknown is NaN."""
+
+    default: float
+    change: float
+    p: float = math.nan
+
+    @property
+    def ctxaug(self) -> float:
+        return self.default + self.change
+
+
+@dataclass(frozen=True)
+class Condition:
+    name: str
+    models: list[Trained]
+
+    @property
+    def finished(self) -> list[Trained]:
+        return [model for model in self.models if model.failure is None]
+
+    @property
+    def seeds(self) -> str:
+        return f"{len(self.finished)}/{len(self.models)}"
+
+    @property
+    def title(self) -> str:
+        return kew2023.TITLES.get(self.name, self.name)
+
+    @property
+    def label(self) -> str:
+        """The title, marked if a model that counts in its means never learned to use its encoder."""
+        return self.title + max(map(encoder_mark, self.finished), default="")
+
+    def paper(self, attribute: str) -> Effect:
+        return Effect(*kew2023.EFFECTS[attribute].get(self.name, (math.nan, math.nan)))
+
+
+def conditions(results: StudyResults) -> list[Condition]:
+    names = dict.fromkeys(model.condition for model in results.models)
+    return [Condition(name, [model for model in results.models if model.condition == name]) for name in names]
+
+
+def attributes(results: StudyResults) -> list[str]:
+    """Those that were steered, or all of them if no model got that far."""
+    return [name for name in ATTRIBUTES if any(name in model.values for model in results.models)] or list(ATTRIBUTES)
+
+
+def encoder_mark(model: Trained) -> str:
+    return NO_ENCODER if model.uses_encoder is False else ""
+
+
+def decoded(model: Trained, setting: str, metric: str) -> list[float]:
+    """The value with each decoding seed."""
+    return model.values.get(setting, {}).get(metric, []) if model.failure is None else []
+
+
+def effect(model: Trained, attribute: str) -> Effect:
+    plain, steered = (decoded(model, setting, ATTRIBUTES[attribute]) for setting in (PLAIN, attribute))
+    default, ctxaug = (100 * mean_and_sd(values)[0] for values in (plain, steered))
+    return Effect(default, ctxaug - default, t_test(steered, plain))
