@@ -5,17 +5,15 @@ from typing import Any
 
 from lightning import Callback, Trainer
 
-from callbacks.ranks import run_folder
 from seqknobs import Decoding, storage
 
 
 class Export(Callback):
-    """Exports the best checkpoint, or the last weights if the run kept none."""
+    """Exports each model's best checkpoint, or its last weights if the run kept none."""
 
     def on_fit_end(self, trainer: Trainer, pl_module: Any) -> None:
-        folder = run_folder(trainer) / "export"
-        if trainer.is_global_zero:
-            best = getattr(trainer.checkpoint_callback, "best_model_path", "")
-            checkpoint = storage.load(best) if best else pl_module.checkpoint
-            storage.export(checkpoint, folder, getattr(pl_module, "decoding", Decoding()))
-            logging.getLogger("seqknobs").info("Exported the model to %s", folder)
+        best = getattr(trainer.checkpoint_callback, "best", {})
+        for watched in pl_module.watched if trainer.is_global_zero else ():
+            checkpoint = storage.load(best[watched.name]) if watched.name in best else watched.checkpoint()
+            storage.export(checkpoint, watched.folder / "export", getattr(pl_module, "decoding", Decoding()))
+            logging.getLogger("seqknobs").info("Exported the model to %s", watched.folder / "export")

@@ -74,13 +74,15 @@ class CtxAugProbe(Callback):
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
         step = trainer.global_step
-        if step == 0 or step == round(self.growth ** round(math.log(step, self.growth))):
+        if step in (0, trainer.estimated_stepping_batches) or step == round(
+            self.growth ** round(math.log(step, self.growth))
+        ):
             self.on_train_end(trainer, pl_module)
 
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
         if trainer.global_step > self.probed_step:
             self.probed_step = trainer.global_step
-            for watched in pl_module.watched():
+            for watched in pl_module.watched:
                 responses = self._responses(trainer, pl_module, watched)
                 if trainer.is_global_zero:
                     self._record(watched, responses)
@@ -93,7 +95,7 @@ class CtxAugProbe(Callback):
 
     def _responses(self, trainer: Trainer, pl_module: Any, watched: Watched) -> list[tuple[str, ...]]:
         """Without a knob, then with each."""
-        steerer = steerer_of(watched.checkpoint, pl_module)
+        steerer = steerer_of(watched.checkpoint(), pl_module)
         trials = [(knobs, self.seed) for knobs in (Knobs(), *self.settings.values())]
         shown = trainer.is_global_zero and trainer.progress_bar_callback is not None
         texts = [

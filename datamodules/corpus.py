@@ -100,8 +100,7 @@ class Corpus:
         if limit is not None and limit < 2:
             raise InputError(f"`limit` must leave a document to train on and one to hold out, but is {limit}.")
         opened, root = Source.of(str(source)), cache_folder() / "corpora"
-        # Hashing the text takes as long as reading it, so the key is remembered for as long as no file changes.
-        pointer = root / f"{_hash(opened.stamp, limit, astuple(settings))}.key"
+        pointer = _pointer(opened, limit, settings)
         root.mkdir(parents=True, exist_ok=True)
         with FileLock(pointer.with_suffix(".lock")):
             if not (pointer.exists() and (root / read_text(pointer)).exists()):
@@ -115,6 +114,13 @@ class Corpus:
         if len(corpus.train.codes) < len(corpus.train) * corpus.train.width / 4:
             logger.warning("%s: blocks are mostly padding, as documents are short. Is each a single sentence?", source)
         return corpus
+
+    @staticmethod
+    def key_if_prepared(
+        source: str, vocabulary_size: int, block_tokens: int, held_out: int | float, limit: int | None
+    ) -> str | None:
+        pointer = _pointer(Source.of(source), limit, _Settings(vocabulary_size, block_tokens, held_out))
+        return read_text(pointer) if pointer.exists() else None
 
 
 @dataclass(frozen=True)
@@ -131,6 +137,11 @@ class _Settings:
             raise InputError(f"`block_tokens` must be at least 8, but is {self.block_tokens}.")
         if not (self.held_out >= 1 if isinstance(self.held_out, int) else 0 < self.held_out < 1):
             raise InputError(f"`held_out` is a count of documents or a share between 0 and 1, but is {self.held_out}.")
+
+
+def _pointer(source: Source, limit: int | None, settings: _Settings) -> Path:
+    """Hashing the text takes as long as reading it, so the key is kept here for as long as no file changes."""
+    return cache_folder() / "corpora" / f"{_hash(source.stamp, limit, astuple(settings))}.key"
 
 
 def _build(name: str, documents: Iterable[str], settings: _Settings, root: Path) -> str:

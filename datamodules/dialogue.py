@@ -1,12 +1,13 @@
 """Topical-Chat, or a user's examples, in the layout of the model that reads them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from lightning import LightningDataModule, Trainer
 from torch import Tensor
 
-from datamodules.loader import Lesson, Loader, TrainingLoader, batch_count, own_share, run_seed, shuffled
+from datamodules.loader import Lesson, Loader, TrainingLoader, batch_count, own_share, shuffled
 from datamodules.splits import Splits, spread
 from seqknobs import InputError
 from seqknobs.batch import Batch
@@ -41,6 +42,10 @@ class DialogueData(LightningDataModule):
         self.splits, self.batch_size, self.limit = Splits(root), batch_size, limit
         self.names = {"train": "train", "valid": valid_split, "test": test_split}
 
+    @property
+    def module(self) -> Any:
+        return self.trainer.lightning_module
+
     def examples(self, stage: str) -> list[Example]:
         return spread(self.splits.read(self.names[stage]), self.limit)
 
@@ -57,41 +62,37 @@ class DialogueData(LightningDataModule):
 
         def lesson(number: int) -> Lesson:
             size, step = self.batch_size * batches, number // trainer.accumulate_grad_batches
-            parts = []
-            for seed in self._seeds():
-                order = shuffled(len(data), seed, trainer.current_epoch)
-                # Lightning averages over ranks and accumulated batches. This makes it a mean over all their tokens.
-                weight = batches / tokens[order[step * size : (step + 1) * size]].sum()
-                parts.append((own_share(trainer, order, number, self.batch_size), weight))
-            return _lesson(data, torch.cat([rows for rows, _ in parts]), torch.stack([weight for _, weight in parts]))
+            orders = [shuffled(len(data), member.seed, trainer.current_epoch) for member in self.module.members]
+            rows = torch.cat([own_share(trainer, order, number, self.batch_size) for order in orders])
+            # Lightning averages over ranks and accumulated batches. This makes it a mean over all their tokens.
+            weight = batches / torch.stack([tokens[order[step * size : (step + 1) * size]].sum() for order in orders])
+            return self._lesson(data, rows, weight, trim=not self.module.replays)
 
         return TrainingLoader(batch_count(trainer, len(data), self.batch_size), lesson, trainer)
 
     def val_dataloader(self) -> Loader:
-        return self._in_order("valid", lambda data, rows: _lesson(data, rows, torch.ones(1)))
+        return self._in_order("valid", self._for_every_member)
 
     def test_dataloader(self) -> Loader:
-        return self._in_order("test", lambda data, rows: _lesson(data, rows, torch.ones(1)))
+        return self._in_order("test", self._for_every_member)
 
     def predict_dataloader(self) -> Loader:
         return self._in_order("test", lambda data, rows: (rows.tolist(), data[rows]))
 
-    def _in_order(self, stage: str, make: Any) -> Loader:
+    def _in_order(self, stage: str, make: Callable[[Batch, Tensor], Any]) -> Loader:
         data = self._encoded(stage)
         rows, count = torch.arange(len(data)), batch_count(self.trainer, len(data), self.batch_size)
         return Loader(count, lambda number: make(data, own_share(self.trainer, rows, number, self.batch_size)))
 
     def _encoded(self, stage: str) -> Batch:
-        module: Any = self.trainer.lightning_module
-        return module.blueprint.encode(self.examples(stage))
+        return self.module.blueprint.encode(self.examples(stage))
 
-    def _seeds(self) -> list[int]:
-        """Models that train side by side each have their own order."""
-        return getattr(self.trainer.lightning_module, "seeds", [run_seed()])
+    def _for_every_member(self, data: Batch, rows: Tensor) -> Lesson:
+        members = len(self.module.members)
+        return self._lesson(data, rows.repeat(members), torch.ones(members), trim=True)
 
-
-def _lesson(data: Batch, rows: Tensor, weight: Tensor) -> Lesson:
-    # A rank with no rows still has to take part in the step, so it gets one that counts for nothing.
-    batch = data[rows if len(rows) else torch.zeros(1, dtype=torch.int64)]
-    labels = batch.labels if len(rows) else torch.full_like(batch.labels, IGNORED)
-    return Lesson(batch.input_ids, batch.decoder_input_ids, labels, batch.hidden, weight)
+    def _lesson(self, data: Batch, rows: Tensor, weight: Tensor, trim: bool) -> Lesson:
+        # A rank with no rows still has to take part in the step, so it gets some that count for nothing.
+        batch = data.select(rows if len(rows) else torch.zeros(len(weight), dtype=torch.int64), trim)
+        labels = batch.labels if len(rows) else torch.full_like(batch.labels, IGNORED)
+        return Lesson(batch.input_ids, batch.decoder_input_ids, labels, batch.hidden, weight)

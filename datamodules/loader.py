@@ -20,7 +20,7 @@ class Lesson(NamedTuple):
     labels: Tensor
     hidden: Tensor | None
     weight: Tensor
-    """Turns the sum of the token losses into the loss."""
+    """For each model, what turns the sum of its token losses into its loss."""
 
 
 class Loader:

@@ -1,12 +1,15 @@
 """Fine-tuning on dialogue or plain examples, and prediction with the knobs on."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
 
 from datamodules.dialogue import DialogueData
-from lightning_modules.learner import Learner, Recipe, origin_of
+from datamodules.members import Member
+from lightning_modules.learner import Learner, load_start
+from lightning_modules.recipe import Recipe
 from seqknobs import Decoding, InputError, Knobs, Layout, Steerer, storage
 from seqknobs.batch import Batch
 from seqknobs.checkpoint import Checkpoint
@@ -32,6 +35,8 @@ class FineTuner(Learner):
         knobs: Knobs = Knobs(),
         decoding: Decoding = Decoding(),
         seed: int = 0,
+        members: list[Member] | None = None,
+        cuda_graph: bool = False,
     ) -> None:
         """Fine-tunes an encoder-decoder. The optimizer's defaults are those of both papers.
 
@@ -43,14 +48,18 @@ class FineTuner(Learner):
             learning_rate: AdamW's peak rate. It decays linearly to 0.
             warmup_steps: Optimizer steps of linear warm-up.
             weight_decay: AdamW's.
-            gradient_clip: The largest norm of the gradient; 0 for no limit.
+            gradient_clip: The largest norm of a model's gradient; 0 for no limit.
             dropout: Replaces all of the model's dropout rates.
             knobs: How `predict` steers. Training never does.
             decoding: For `predict`, and the export's generation config.
             seed: Of `predict`'s sampling.
+            members: Several models to train side by side.
+            cuda_graph: On one GPU, replay each whole step as a CUDA graph, with batches padded to one shape.
         """
-        super().__init__(Recipe(learning_rate, warmup_steps, weight_decay, gradient_clip))
-        self.pretrained, self.mini, self.variant, self.dropout = pretrained, mini, variant, dropout
+        super().__init__(
+            Recipe(learning_rate, warmup_steps, weight_decay, gradient_clip), pretrained, members, cuda_graph
+        )
+        self.mini, self.variant, self.dropout = mini, variant, dropout
         self.layout = Layout.of(layout) if layout else None
         self.knobs, self.decoding, self.seed = knobs, decoding, seed
 
@@ -58,28 +67,26 @@ class FineTuner(Learner):
     def data(self) -> DialogueData:
         return self.trainer.datamodule  # type: ignore[attr-defined]
 
-    def create(self, stage: str) -> Checkpoint:
+    def create(self, stage: str, pretrained: str | None) -> Checkpoint:
         if stage != "fit":
-            if not self.pretrained:
+            if not pretrained:
                 raise InputError("There is no model. Give --ckpt_path or --model.pretrained.")
-            return storage.load(self.pretrained)
-        examples = self.data.examples("train")
-        if self.pretrained:
-            start = storage.load(self.pretrained)
-            start = replace(start, blueprint=replace(start.blueprint, origin=origin_of(self.pretrained)))
-        else:
-            start = self.mini.build(Vocabulary.train(_texts(examples), self.mini.vocabulary))
-        own = start.blueprint.layout
-        fitting = own if (own.name == "plain") == (examples[0].turns is None) else None
-        layout = self.layout or fitting or Layout("plain" if examples[0].turns is None else "hazarika2021")
-        return start.for_training(layout, self.variant, self.dropout)
+            return storage.load(pretrained)
+        start = load_start(pretrained) if pretrained else self.mini.build(self._new_vocabulary)
+        own, dialogue = start.blueprint.layout, self.data.examples("train")[0].turns is not None
+        suitable = own if dialogue == (own.name != "plain") else Layout("hazarika2021" if dialogue else "plain")
+        return start.for_training(self.layout or suitable, self.variant, self.dropout)
 
-    def adopt(self, checkpoint: Checkpoint) -> None:
-        super().adopt(checkpoint.with_layout(self.layout))
+    @cached_property
+    def _new_vocabulary(self) -> Vocabulary:
+        return Vocabulary.train(_texts(self.data.examples("train")), self.mini.vocabulary)
+
+    def adopt(self, checkpoints: Sequence[Checkpoint]) -> None:
+        super().adopt([checkpoint.with_layout(self.layout) for checkpoint in checkpoints])
         self.blueprint.layout.check(self.blueprint.vocabulary)
 
     def on_predict_start(self) -> None:
-        self.steerer = steerer_of(self.checkpoint, self)
+        self.steerer = steerer_of(self.checkpoint(), self)
         self.knobs = self.knobs.listed(self.data.splits.questions)
 
     def predict_step(self, batch: tuple[list[int], Batch], batch_idx: int) -> list[tuple[int, str]]:

@@ -1,7 +1,10 @@
-"""What pre-training and fine-tuning share: the optimizer, perplexity, and checkpoints that stand alone."""
+"""What pre-training and fine-tuning share: one model or several side by side, their steps, and their validation."""
 
 import logging
-from dataclasses import dataclass
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,138 +12,251 @@ import torch
 from lightning import LightningModule
 from lightning.pytorch.loggers import TensorBoardLogger
 from torch import Tensor
+from torch.utils.tensorboard import SummaryWriter
 
 from datamodules.loader import Lesson, run_seed
+from datamodules.members import Member
+from lightning_modules.recipe import Recipe, clip
+from lightning_modules.replay import Replay
 from lightning_modules.watched import Watched
 from seqknobs import InputError, storage
 from seqknobs.checkpoint import Blueprint, Checkpoint
+from seqknobs.model.stacking import stack
 from seqknobs.model.transformer import IGNORED, Transformer
 from seqknobs.randomness import key_of
 
 MONITOR = "valid/perplexity"
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """AdamW with a linear warm-up, then a linear decay to 0 at the run's last step."""
-
-    learning_rate: float
-    warmup_steps: int
-    weight_decay: float
-    gradient_clip: float
-    betas: tuple[float, float] = (0.9, 0.999)
-    epsilon: float = 1e-8
-
-    def __post_init__(self) -> None:
-        for name in ("learning_rate", "warmup_steps", "weight_decay", "gradient_clip"):
-            if not getattr(self, name) >= 0:
-                raise InputError(f"`{name}` is {getattr(self, name)}, but must not be negative.")
-
-    def factor(self, step: int, steps: float) -> float:
-        if step < self.warmup_steps:
-            return (step + 1) / self.warmup_steps
-        return max(0.0, 1 - (step - self.warmup_steps) / max(1, steps - self.warmup_steps))
-
-    def optimizer(self, module: LightningModule, **options: Any) -> torch.optim.AdamW:
-        # A fused step would unscale float16's gradients itself, after they were clipped.
-        fused = module.trainer.precision != "16-mixed"
-        options = {"lr": self.learning_rate, "betas": self.betas, "eps": self.epsilon, "fused": fused} | options
-        trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
-        return torch.optim.AdamW(trained, weight_decay=self.weight_decay, **options)
+log = logging.getLogger("seqknobs")
 
 
 class Learner(LightningModule):
-    """Saves no hyperparameters: a checkpoint describes its model, and all else is up to the config and flags."""
+    """Saves no hyperparameters: a checkpoint describes its model, and all else is up to the config and flags.
 
-    blueprint: Blueprint
+    Values with a leading M have an entry for each model.
+    """
+
+    blueprints: list[Blueprint]
     model: Transformer
 
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(
+        self, recipe: Recipe, pretrained: str | None, members: Sequence[Member] | None, cuda_graph: bool
+    ) -> None:
         super().__init__()
-        self.recipe = recipe
+        self.recipe, self.cuda_graph = recipe, cuda_graph
+        given = members or [Member("", run_seed())]
+        self.members = [replace(member, pretrained=member.pretrained or pretrained) for member in given]
+        if len({member.name for member in self.members}) < len(self.members):
+            raise InputError(f"Members need different names, but have {[member.name for member in self.members]}.")
+        self.generators = [torch.Generator() for _ in self.members]
+        self.everyone: list[Watched] = []
+        self.replay: Replay | None = None
         self.restoring = False
         """Set when a checkpoint will bring the model, so that its source need not exist any more."""
+        self._restored: Mapping[str, Any] = {}
 
-    def create(self, stage: str) -> Checkpoint:
+    def create(self, stage: str, pretrained: str | None) -> Checkpoint:
         raise NotImplementedError
 
-    def setup(self, stage: str) -> None:
-        if not self.restoring and not hasattr(self, "model"):
-            self.adopt(self.create(stage))
-
-    def adopt(self, checkpoint: Checkpoint) -> None:
-        self.blueprint, self.model = checkpoint.blueprint, checkpoint.model
+    @property
+    def blueprint(self) -> Blueprint:
+        return self.blueprints[0]
 
     @property
-    def checkpoint(self) -> Checkpoint:
-        return Checkpoint(self.blueprint, self.model)
-
     def watched(self) -> list[Watched]:
-        boards = [logger.experiment for logger in self.loggers if isinstance(logger, TensorBoardLogger)]
-        return [Watched("model", self.checkpoint, Path(self.trainer.log_dir or "."), boards[0] if boards else None)]
+        return [watched for watched in self.everyone if watched.diverged_by is None]
+
+    def checkpoint(self, member: int = 0) -> Checkpoint:
+        if len(self.members) == 1:
+            return Checkpoint(self.blueprint, self.model)
+        return self.blueprints[member].build({name: w[member].clone() for name, w in self.model.state_dict().items()})
+
+    def setup(self, stage: str) -> None:
+        if not hasattr(self, "model") and not (self.restoring and len(self.members) == 1):
+            checkpoints = []
+            for member in self.members:
+                torch.manual_seed(member.seed)
+                checkpoints.append(self.create(stage, member.pretrained))
+            self.adopt(checkpoints)
+
+    def adopt(self, checkpoints: Sequence[Checkpoint]) -> None:
+        self.blueprints, models = [c.blueprint for c in checkpoints], [c.model for c in checkpoints]
+        if len(models) > 1:
+            for member, blueprint in zip(self.members, self.blueprints, strict=True):
+                if blueprint.config["model_type"] != "bart" or not blueprint.is_like(self.blueprint):
+                    raise InputError(f"Members must be BARTs of one shape and vocabulary, but {member.name} is not.")
+        self.model = models[0] if len(models) == 1 else stack(models, self.generators)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self._stop_unless_finite(torch.stack([parameter.sum() for parameter in self.parameters()]))
-        checkpoint[storage.KEY] = self.blueprint.describe()
+        self._notice_divergence(sum(p.detach().view(len(self.members), -1).sum(1) for p in self.parameters()))
+        if len(self.members) == 1:
+            checkpoint[storage.KEY] = self.blueprint.describe()
+        checkpoint["watched"] = {
+            w.name: {"validations": w.validations, "diverged_by": w.diverged_by} for w in self.everyone
+        }
+        for group in (group for state in checkpoint.get("optimizer_states", ()) for group in state["param_groups"]):
+            group.update(lr=float(group["lr"]), capturable=False)  # so that any device can resume
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.adopt(storage.from_lightning(checkpoint))
+        self._restored = checkpoint.get("watched", {})
+        if len(self.members) == 1:
+            self.adopt([storage.from_lightning(checkpoint)])
+
+    def on_fit_start(self) -> None:
+        trainer, self.everyone = self.trainer, []
+        run = Path(trainer.log_dir or trainer.default_root_dir)
+        boards = [logger.experiment for logger in self.loggers if isinstance(logger, TensorBoardLogger)]
+        for n, member in enumerate(self.members):
+            board = boards[0] if boards and not member.name else None
+            if member.name and trainer.is_global_zero:
+                board = SummaryWriter(str(run / member.name))
+            history = self._restored.get(member.name, {})
+            self.everyone.append(Watched(member.name, partial(self.checkpoint, n), run / member.name, board, **history))
+        counts = self.blueprint.parameter_counts()
+        log.info("Training %s of %s parameters.", f"{counts['trainable']:,}", f"{counts['parameters']:,}")
+
+    def teardown(self, stage: str) -> None:
+        self.replay = None
+        for watched in self.everyone:
+            if watched.board and watched.name:
+                watched.board.close()
 
     def configure_optimizers(self) -> Any:
-        optimizer, steps = self.recipe.optimizer(self), self.trainer.estimated_stepping_batches
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: self.recipe.factor(step, steps))
-        counts = self.blueprint.parameter_counts()
-        logging.getLogger("seqknobs").info("Training {trainable:,} of {parameters:,} parameters.".format(**counts))
+        # A fused step would unscale float16's gradients itself, after they were clipped.
+        optimizer = self.recipe.optimizer(self.parameters(), fused=self.trainer.precision != "16-mixed")
+        factor = partial(self.recipe.factor, steps=self.trainer.estimated_stepping_batches)
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: factor(step))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
-    def configure_gradient_clipping(
-        self, optimizer: Any, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
-    ) -> None:
-        if limit := self.recipe.gradient_clip if gradient_clip_val is None else gradient_clip_val:
-            torch.nn.utils.clip_grad_norm_(self.parameters(), limit, foreach=True)
+    def configure_gradient_clipping(self, optimizer: Any, *_: Any, **__: Any) -> None:
+        given = self.trainer.gradient_clip_val
+        if limit := self.recipe.gradient_clip if given is None else given:
+            clip(self.parameters(), limit, len(self.members))
+
+    @property
+    def replays(self) -> bool:
+        """Whether each step is a CUDA graph, for which the data keeps its shapes fixed."""
+        trainer = self.trainer
+        simple = trainer.world_size == trainer.accumulate_grad_batches == 1 and trainer.precision != "16-mixed"
+        return self.cuda_graph and simple and trainer.strategy.root_device.type == "cuda"
+
+    def on_train_start(self) -> None:
+        self.replay = Replay(self._whole_step, self.trainer.optimizers[0]) if self.replays else None
+        self._since = time.perf_counter(), self.global_step
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         # Dropout then depends on the step alone, and not on a resume or on what a callback drew.
-        torch.manual_seed(key_of(run_seed(), self.global_rank, self.current_epoch, batch_idx))
+        place = self.global_rank, self.current_epoch, batch_idx
+        torch.manual_seed(key_of(self.members[0].seed, *place))
+        for member, generator in zip(self.members, self.generators, strict=True):
+            generator.manual_seed(key_of(member.seed, *place))
 
     def losses(self, lesson: Lesson) -> Tensor:
-        return self.model.losses(lesson.input_ids, lesson.decoder_input_ids, lesson.labels, lesson.hidden)
+        """[M]: the sum over each model's tokens."""
+        losses = self.model.losses(lesson.input_ids, lesson.decoder_input_ids, lesson.labels, lesson.hidden)
+        return losses.view(len(self.members), -1).sum(1)
+
+    def tokens(self, lesson: Lesson) -> Tensor:
+        return (lesson.labels != IGNORED).view(len(self.members), -1).sum(1)
 
     def training_step(self, lesson: Lesson, batch_idx: int) -> Tensor:
-        total = self.losses(lesson).sum()
-        self.log("train/loss", total.detach() / (lesson.labels != IGNORED).sum().clamp(min=1), prog_bar=True)
-        if batch_idx % max(1, self.trainer.log_every_n_steps) == 0:
-            self._stop_unless_finite(total)
-        return total * lesson.weight[0]
+        totals = self.replay(lesson) if self.replay else self.losses(lesson)
+        # Reading a value waits for the device, so it is done only when it is logged.
+        if (self.global_step + 1) % max(1, self.trainer.log_every_n_steps) == 0:
+            self._record_training(lesson, totals.detach())
+        return (totals * lesson.weight).sum()
+
+    # With a graph, Lightning still counts the step, but `training_step` has already done the work of these hooks.
+
+    def backward(self, loss: Tensor, *arguments: Any, **options: Any) -> None:
+        if not self.replay:
+            super().backward(loss, *arguments, **options)
+
+    def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: Any) -> None:
+        if not self.replay:
+            optimizer.zero_grad()
+
+    def optimizer_step(self, epoch: int, batch_idx: int, optimizer: Any, optimizer_closure: Any = None) -> None:
+        if self.replay:
+            optimizer_closure()
+        else:
+            optimizer.step(closure=optimizer_closure)
+
+    def _whole_step(self, lesson: Lesson) -> Tensor:
+        optimizer, mixed = self.trainer.optimizers[0], self.trainer.precision == "bf16-mixed"
+        with torch.autocast(self.device.type, enabled=False):
+            optimizer.zero_grad()
+            with torch.autocast(self.device.type, torch.bfloat16, enabled=mixed, cache_enabled=False):
+                totals = self.losses(lesson)
+            (totals * lesson.weight).sum().backward()
+            self.configure_gradient_clipping(optimizer)
+            optimizer.step()
+        return totals.detach()
+
+    def _record_training(self, lesson: Lesson, totals: Tensor) -> None:
+        totals, tokens = self.trainer.strategy.reduce(torch.stack([totals, self.tokens(lesson)]), reduce_op="sum")
+        self._notice_divergence(totals)
+        (then, step), self._since = self._since, (time.perf_counter(), self.global_step + 1)
+        if batches := (self.global_step + 1 - step) * self.trainer.accumulate_grad_batches * self.trainer.world_size:
+            read = lesson.input_ids.numel() / len(self.members) * batches
+            speed = torch.full_like(totals, read / (self._since[0] - then))
+            self._record("train", {"loss": totals / tokens.clamp(min=1), "tokens_per_second": speed})
 
     def on_validation_epoch_start(self) -> None:
-        self.totals = torch.zeros(2, device=self.device, dtype=torch.float64)
+        self.sums: dict[str, Tensor] = {}
+
+    def validation_sums(self, lesson: Lesson) -> dict[str, Tensor]:
+        """Each is [M], and is reported for each token."""
+        return {"loss": self.losses(lesson)}
 
     def validation_step(self, lesson: Lesson, batch_idx: int) -> None:
-        self.totals += torch.stack([self.losses(lesson).sum(), (lesson.labels != IGNORED).sum()])
+        for name, value in (self.validation_sums(lesson) | {"tokens": self.tokens(lesson)}).items():
+            self.sums[name] = self.sums.get(name, 0) + value.double()
 
     def on_validation_epoch_end(self) -> None:
-        total, tokens = self.trainer.strategy.reduce(self.totals, reduce_op="sum")
-        stage = "test" if self.trainer.testing else "valid"
-        # The value is the same on every rank already; `sync_dist` only spares a warning.
-        self.log(f"{stage}/loss", total / tokens, sync_dist=True)
-        self.log(f"{stage}/perplexity", (total / tokens).exp(), prog_bar=True, sync_dist=True)
+        sums = {name: self.trainer.strategy.reduce(value, reduce_op="sum") for name, value in self.sums.items()}
+        values = {name: value / sums["tokens"] for name, value in sums.items() if name != "tokens"}
+        values["perplexity"] = values["loss"].exp()
+        if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
+            self._notice_divergence(values["loss"])
+            for n, watched in enumerate(self.everyone):
+                if watched.diverged_by is None:
+                    watched.add_validation(self.global_step, {name: v[n].item() for name, v in values.items()})
+        self._record("test" if self.trainer.testing else "valid", values)
 
-    on_test_epoch_start, test_step, on_test_epoch_end = (
-        on_validation_epoch_start,
-        validation_step,
-        on_validation_epoch_end,
-    )
+    on_test_epoch_start = on_validation_epoch_start
+    test_step = validation_step
+    on_test_epoch_end = on_validation_epoch_end
 
-    def _stop_unless_finite(self, values: Tensor) -> None:
-        if not values.isfinite().all():
-            raise InputError(
+    def _record(self, stage: str, values: Mapping[str, Tensor]) -> None:
+        """The trainer logs the mean over models, and each member's own board its value."""
+        for name, value in values.items():
+            # The value is the same on every rank already; `sync_dist` only spares a warning.
+            shown = name == ("loss" if stage == "train" else "perplexity")
+            self.log(f"{stage}/{name}", value.nanmean(), prog_bar=shown, sync_dist=stage != "train")
+            for watched, own in zip(self.everyone, value.tolist(), strict=False):
+                if watched.board and watched.name and watched.diverged_by is None:
+                    watched.board.add_scalar(f"{stage}/{name}", own, self.global_step)
+
+    def _notice_divergence(self, values: Any) -> None:
+        """A stacked model's NaN stays in its own weights, so the others can go on."""
+        for watched, finite in zip(self.everyone, values.isfinite().tolist(), strict=False):
+            if not finite and watched.diverged_by is None:
+                watched.diverged_by = self.global_step
+                if watched.name:
+                    log.warning("%s diverged by step %d, and is left as it was before.", watched.name, self.global_step)
+        if self.everyone and not self.watched:
+            raise Diverged(
                 f"Training diverged by step {self.global_step}; the checkpoints from before are intact. "
                 "Lower `learning_rate`, or use bf16-mixed in place of 16-mixed."
             )
 
 
-def origin_of(pretrained: str) -> str:
-    """A name that still finds the model from another folder."""
-    path = Path(pretrained).expanduser()
-    return str(path.resolve()) if path.exists() else pretrained
+class Diverged(InputError):
+    """No model is left to train."""
+
+
+def load_start(pretrained: str) -> Checkpoint:
+    """A model to train further, which remembers where it came from by a name that works in any folder."""
+    start, path = storage.load(pretrained), Path(pretrained).expanduser()
+    origin = str(path.resolve()) if path.exists() else pretrained
+    return replace(start, blueprint=replace(start.blueprint, origin=origin))

@@ -29,9 +29,12 @@ class Batch:
         return len(self.keys)
 
     def __getitem__(self, rows: Tensor | slice) -> "Batch":
-        """Some rows, without the trailing columns that all of them pad."""
+        return self.select(rows, trim=True)
+
+    def select(self, rows: Tensor | slice, trim: bool) -> "Batch":
+        """`trim` drops the trailing columns that all of the rows pad."""
         segments, labels = self.segments[rows], self.labels[rows]
-        source, target = used_width(segments != HIDDEN), used_width(labels != IGNORED)
+        source, target = (_used_width(segments != HIDDEN), _used_width(labels != IGNORED)) if trim else (None, None)
         return replace(
             self,
             input_ids=self.input_ids[rows, :source].long(),
@@ -50,7 +53,7 @@ class Batch:
         return self.segments == HIDDEN if self.hides else None
 
 
-def used_width(used: Tensor) -> int:
+def _used_width(used: Tensor) -> int:
     """The number of columns up to the last in which a row is true, and at least 1."""
     columns = used.any(0).nonzero()
     return int(columns[-1]) + 1 if len(columns) else 1

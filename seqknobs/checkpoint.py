@@ -51,6 +51,11 @@ class Blueprint:
     def from_description(cls, description: dict[str, Any]) -> "Blueprint":
         return cls.from_notes(description["config"], Vocabulary(**description["vocabulary"]), description)
 
+    def is_like(self, other: "Blueprint") -> bool:
+        """Whether the two differ only in their weights and origin."""
+        ours, theirs = (blueprint.describe() | {"origin": None} for blueprint in (self, other))
+        return ours == theirs
+
     def skeleton(self) -> Transformer:
         """The model without memory for its weights."""
         with torch.device("meta"):

@@ -62,7 +62,7 @@ class Steerer:
         device: torch.device | str | None = None,
         dtype: torch.dtype | str | None = None,
     ) -> "Steerer":
-        """From a hub name, a Hugging Face folder or a `.ckpt`; by default with its own layout, in float32, on any GPU."""
+        """From a hub name, a Hugging Face folder or a `.ckpt`. By default: its own layout, float32, and any GPU."""
         chosen = Layout.of(layout) if layout else None
         return cls(storage.load(model).with_layout(chosen), device, dtype)
 

@@ -96,7 +96,7 @@ class Evaluation:
         measure(results.runs, results.metrics)
         rows = [[r.setting, r.seed, m.name, m.value(r.tallies[m.name])] for r in results.runs for m in results.metrics]
         write_text(out / "metrics.csv", csv_text([["setting", "seed", "metric", "value"], *rows]))
-        results.provenance["Versions"] = {"python": platform.python_version()} | {n: version(n) for n in _LIBRARIES}
+        results.provenance["Versions"] = versions()
         write_report(results, out)
         return results
 
@@ -104,12 +104,12 @@ class Evaluation:
     def splits(self) -> Splits:
         return Splits(self.data)
 
-    def _examples(self, pattern: str, limit: int | None) -> list[Example]:
+    def examples(self, pattern: str, limit: int | None) -> list[Example]:
         return [example for name in self.splits.matching(pattern) for example in spread(self.splits.read(name), limit)]
 
     def _from_file(self, path: Path) -> Results:
-        runs = read_responses(path, self._examples(self.split, None) if self.data else None)
-        metrics = self._metrics([example for run in runs for example in run.examples], scored=False)
+        runs = read_responses(path, self.examples(self.split, None) if self.data else None)
+        metrics = self.prepared_metrics([example for run in runs for example in run.examples], scored=False)
         return self._results(runs, metrics, provenance={"Responses": {"file": str(path)}})
 
     def _from_model(self) -> tuple[Results, list[Setting]]:
@@ -119,8 +119,8 @@ class Evaluation:
         for setting in (setting for group in given.values() for setting in group):
             if not (setting.model or self.model):
                 raise InputError("Give --model, or --responses to measure a file.")
-        examples = self._examples(self.split, self.limit)
-        metrics = self._metrics(examples, scored=True)
+        examples = self.examples(self.split, self.limit)
+        metrics = self.prepared_metrics(examples, scored=True)
         generator = Generator(self._load, self.splits.questions, self.decoding, self.batch_size, metrics)
         generator.check([setting for group in given.values() for setting in group], examples)
         sweeps = self._sweeps(given, generator, examples) if self.select else []
@@ -141,7 +141,7 @@ class Evaluation:
 
     def _sweeps(self, given: dict[str, list[Setting]], generator: Generator, tested: list[Example]) -> list[Sweep]:
         assert self.select
-        examples = self._examples(self.select.split, self.select.limit or self.limit)
+        examples = self.examples(self.select.split, self.select.limit or self.limit)
         by_id = {example.id: example for example in tested}
         if any(by_id.get(example.id) == example for example in examples):
             raise InputError(
@@ -161,7 +161,7 @@ class Evaluation:
         name = model or str(self.model)
         return name, Steerer.load(name, self.layout, self.device, self.dtype)
 
-    def _metrics(self, examples: Sequence[Example], scored: bool) -> list[Metric]:
+    def prepared_metrics(self, examples: Sequence[Example], scored: bool) -> list[Metric]:
         present = {None: True, "knowledge": any(example.knowledge for example in examples)}
         present["target"] = any(example.target is not None for example in examples)
         present["target_log_probs"] = present["target"] and scored
@@ -184,6 +184,10 @@ class Evaluation:
         control = next(name for name in (self.control, self.select and self.select.target, names[0]) if name in names)
         costs = [name for name in self.costs if name in names and name != control]
         return Results(runs, metrics, str(control), costs, self.alpha, **more)
+
+
+def versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
 
 
 def _set_aside_earlier(out: Path) -> None:

@@ -5,7 +5,7 @@ import sys
 from importlib import import_module
 from typing import Any
 
-from seqknobs.errors import InputError
+from seqknobs_lab.arguments import bad_input_in
 from seqknobs_lab.shipped import find_in
 
 TRAINING = {
@@ -39,13 +39,9 @@ def run(arguments: list[str]) -> Any:
         if command in OTHERS:
             return import_module(f"seqknobs_lab.{command}").main(rest)
     except ValueError as error:
-        # jsonargparse wraps what a constructor raises.
-        cause: BaseException | None = error
-        while cause and not isinstance(cause, InputError):
-            cause = cause.__cause__
-        if cause is None:
-            raise
-        sys.exit(f"error: {cause}")
+        if message := bad_input_in(error):
+            sys.exit(f"error: {message}")
+        raise
     listing = "".join(f"  {name:<10}{purpose}\n" for name, purpose in (TRAINING | OTHERS).items())
     print(f"usage: seqknobs COMMAND [--help]\n\n{listing}", end="")
     sys.exit(0 if command in ("-h", "--help") else f"\nerror: {command!r} is not a command.")

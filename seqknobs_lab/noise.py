@@ -3,11 +3,17 @@
 import re
 from collections.abc import Iterable
 
+from jsonargparse import auto_cli
+
 from seqknobs.errors import InputError
 from seqknobs.sentences import split_sentences
 
 _WORD = re.compile(r"\s*(?:\w+(?:['’-]\w+)*|\S)")
 _TEXT = "I like The Simpsons. It was released in 1989. Have you seen it?"
+
+
+def main(arguments: list[str]) -> None:
+    auto_cli(show_noise, args=arguments, as_positional=False, prog="seqknobs noise")
 
 
 def show_noise(text: str = _TEXT, seed: int = 0, ratio: float = 0.3) -> None:

@@ -14,6 +14,7 @@ from jsonargparse import ArgumentError, ArgumentParser
 
 from seqknobs import InputError, Knobs
 from seqknobs.files import read_text
+from seqknobs_lab.arguments import bad_input_in
 from seqknobs_lab.shipped import find
 
 MOST_CANDIDATES = 1000
@@ -46,7 +47,7 @@ def candidates(name: str, given: Mapping[str, Any] | str | None, paths: Mapping[
                 label, _parser().instantiate(_parser().parse_object({"knobs": filled})).knobs, model
             )
     except (ArgumentError, ValueError) as error:
-        raise InputError(f"Setting {name}: {error}") from error
+        raise InputError(f"Setting {name}: {bad_input_in(error) or error}") from error
     return list(settings.values())
 
 

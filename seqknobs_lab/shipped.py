@@ -5,7 +5,7 @@ from pathlib import Path
 _HERE = Path(__file__).parent
 # A wheel has them inside this package, and a checkout beside it.
 ROOT = _HERE if (_HERE / "configs").is_dir() else _HERE.parent
-_DATA_FLAGS = ("--data", "--data.root", "--data.init_args.root", "--corpus")
+_DATA_FLAGS = ("--data", "--data.root", "--data.init_args.root")
 
 
 def find(name: str) -> str:

@@ -1,17 +1,16 @@
 """`fit`, `validate`, `test` and `predict`: Lightning's CLI with this project's defaults and callbacks."""
 
-import logging
-import warnings
 from pathlib import Path
 from typing import Any
 
-from lightning import Callback, LightningDataModule, LightningModule, Trainer
+from lightning import Callback, LightningDataModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping, LearningRateMonitor, ProgressBar, TQDMProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from callbacks import Checkpoints, CtxAugProbe, Export, PredictionWriter
-from lightning_modules.learner import MONITOR
+from lightning_modules.learner import MONITOR, Learner
 from seqknobs import InputError, storage
+from seqknobs_lab.quiet import quieten_lightning
 
 TRAINER_DEFAULTS = {
     "default_root_dir": "runs",
@@ -41,7 +40,8 @@ class TrainingCLI(LightningCLI):
         if self.subcommand == "predict":
             config.return_predictions = False
         extra = {"fit": self._fit_callbacks(config), "predict": [PredictionWriter()]}.get(str(self.subcommand), [])
-        own_bar = any(isinstance(callback, ProgressBar) for callback in config.trainer.callbacks or [])
+        given = config.trainer.callbacks
+        own_bar = any(isinstance(callback, ProgressBar) for callback in (given if isinstance(given, list) else [given]))
         if config.trainer.enable_progress_bar is not False and not own_bar:
             # The default bar is rich's, which shows nothing in a job's log and garbles the probe's.
             extra.append(TQDMProgressBar())
@@ -50,6 +50,8 @@ class TrainingCLI(LightningCLI):
     def _fit_callbacks(self, config: Any) -> list[Callback]:
         callbacks: list[Callback] = [config.probe] if config.probe else []
         if config.patience is not None:
+            if len(config.model.members) > 1:
+                raise InputError("Members cannot stop early one by one. Set --patience null; each keeps its best.")
             callbacks.append(EarlyStopping(MONITOR, patience=config.patience, check_on_train_epoch_end=False))
         if config.trainer.logger is not False:
             callbacks.append(LearningRateMonitor())
@@ -58,19 +60,10 @@ class TrainingCLI(LightningCLI):
         return callbacks
 
 
-def quieten_lightning() -> None:
-    """Drops advertisements, and warnings that a user can do nothing about."""
-    for start in ("LightningCLI's args parameter", r"`isinstance\(treespec", "The number of training batches"):
-        warnings.filterwarnings("ignore", start)
-    logging.getLogger("lightning.pytorch.utilities.rank_zero").addFilter(
-        lambda record: "Tip:" not in record.getMessage()
-    )
-
-
 def train(arguments: list[str]) -> TrainingCLI:
     quieten_lightning()
     return TrainingCLI(
-        LightningModule,
+        Learner,
         LightningDataModule,
         subclass_mode_model=True,
         subclass_mode_data=True,

@@ -6,9 +6,9 @@ from seqknobs import storage
 from seqknobs_lab.main import run
 
 
-def command(*arguments, root):
+def command(name, *arguments, root):
     quiet = ["--trainer.enable_progress_bar=false", "--trainer.accelerator=cpu"]
-    return run([*arguments, f"--trainer.default_root_dir={root}", *quiet])
+    return run([name, *quiet, *arguments, f"--trainer.default_root_dir={root}"])
 
 
 def fit(root, model, data, *options):
@@ -34,3 +34,14 @@ def weights_of(run):
 
 def assert_same_weights(first, second, atol=2e-5):
     torch.testing.assert_close(weights_of(first), weights_of(second), atol=atol, rtol=0)
+
+
+def pretrain(root, *options):
+    small = ["--model.mini={layers: 1, width: 16, feed_forward: 32, vocabulary: 400}", "--model.warmup_steps=2"]
+    small += [
+        "--model.learning_rate=3e-3",
+        "--data.block_tokens=32",
+        "--data.valid_blocks=8",
+        "--trainer.val_check_interval=99",
+    ]
+    return fit(root, None, "sample/books", "--config=configs/pretrain/mini.yaml", *small, *options)

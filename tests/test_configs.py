@@ -39,12 +39,19 @@ def test_finetune(config, tiny, tmp_path):
     run = fit(tmp_path, start, "sample", f"--config={config}", "--trainer.max_steps=1", "--trainer.limit_val_batches=1")
     assert len(Steerer.load(run / "export").generate(dialogues(1))) == 1
     if "probe" in yaml.safe_load((ROOT / config).read_text()):
-        assert {row["metric"] for row in csv.DictReader((run / "probe.csv").open())} == {"question_rate", "positive_rate"}
+        assert {row["metric"] for row in csv.DictReader((run / "probe.csv").open())} == {
+            "question_rate",
+            "positive_rate",
+        }
 
 
 @shipped("variants")
 def test_variants_combine_train_reload_and_generate(config, tiny, data, tmp_path):
-    configs = ["--config=configs/finetune/bart_base.yaml", f"--config={config}", "--config=configs/variants/frozen_self_attention.yaml"]
+    configs = [
+        "--config=configs/finetune/bart_base.yaml",
+        f"--config={config}",
+        "--config=configs/variants/frozen_self_attention.yaml",
+    ]
     wanted = yaml.safe_load((ROOT / config).read_text())["model"]["init_args"]
     for family in ("bart", "t5"):
         run = fit(tmp_path / family, tiny(family, layers=2), data, *configs, "--probe=null")
@@ -57,7 +64,11 @@ def test_variants_combine_train_reload_and_generate(config, tiny, data, tmp_path
 
 @shipped("knobs", "decoding")
 def test_predict(config, model, many_questions, tmp_path):
-    options = [f"--model.pretrained={model}", f"--data.root={many_questions}", f"--model.{config.split('/')[1]}={config}"]
+    options = [
+        f"--model.pretrained={model}",
+        f"--data.root={many_questions}",
+        f"--model.{config.split('/')[1]}={config}",
+    ]
     command("predict", *options, root=tmp_path)
     assert len(read_lines(run_of(tmp_path) / "responses.jsonl")) == 4
 

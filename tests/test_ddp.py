@@ -24,7 +24,11 @@ def jobs(tiny, data):
     jobs = {"fit": [*fit, f"--model.pretrained={tiny('t5')}", "--trainer.max_epochs=2", *PROBE, QUESTIONS]}
     for stage in ("test", "predict"):
         for limit in (7, 1):
-            source = [f"--model.pretrained={tiny('bart')}", "--model.layout=kew2023", "--model.decoding.max_new_tokens=8"]
+            source = [
+                f"--model.pretrained={tiny('bart')}",
+                "--model.layout=kew2023",
+                "--model.decoding.max_new_tokens=8",
+            ]
             jobs[f"{stage}{limit}"] = [stage, *common, *source, f"--data.limit={limit}"]
     for name in VARIANTS:
         for family in FAMILIES:
@@ -39,7 +43,14 @@ def two(jobs, tmp_path_factory):
     shared = ["--trainer.devices=2", "--trainer.accelerator=cpu", "--trainer.strategy=ddp", "--data.batch_size=3"]
     listed = [[*arguments, *shared, f"--trainer.default_root_dir={folder / name}"] for name, arguments in jobs.items()]
     (folder / "jobs.json").write_text(json.dumps(listed))
-    launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+    launch = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        "--nproc-per-node=2",
+    ]
     subprocess.run([*launch, "-m", "tests.two_processes", folder / "jobs.json"], check=True, cwd=ROOT, timeout=400)
     return folder
 

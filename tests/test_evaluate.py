@@ -33,11 +33,17 @@ def model(tiny, data, tmp_path_factory):
 
 
 def values(out):
-    return {(r["setting"], int(r["seed"]), r["metric"]): float(r["value"]) for r in csv.DictReader((out / "metrics.csv").open())}
+    return {
+        (r["setting"], int(r["seed"]), r["metric"]): float(r["value"])
+        for r in csv.DictReader((out / "metrics.csv").open())
+    }
 
 
 def test_outputs_equal_the_api_and_the_metric_libraries(model, tiny, data, tmp_path):
-    given = {"plain": {}, "z. steered": {"bias": {"knowledge": 5}, "code": {"phrases": ["a fox", "we saw"], "sample": 1}}}
+    given = {
+        "plain": {},
+        "z. steered": {"bias": {"knowledge": 5}, "code": {"phrases": ["a fox", "we saw"], "sample": 1}},
+    }
     given["mixed"] = {"mix": {"model": "pretrained"}}
     metrics = ["ppl_r", "rouge_l_k", {"class_path": f"{__name__}.Letters", "init_args": {"letter": "o"}}]
     config = tmp_path / "config.yaml"
@@ -51,7 +57,9 @@ def test_outputs_equal_the_api_and_the_metric_libraries(model, tiny, data, tmp_p
         for seed in (0, 5):
             texts = steerer.generate(examples, knobs, Decoding(max_new_tokens=9), seed)
             pairs = list(zip(examples, texts, strict=True))
-            assert [lines.pop(0) for _ in texts] == [{"id": e["id"], "setting": name, "seed": seed, "response": t} for e, t in pairs]
+            assert [lines.pop(0) for _ in texts] == [
+                {"id": e["id"], "setting": name, "seed": seed, "response": t} for e, t in pairs
+            ]
             rouge = [RougeScorer(["rougeL"]).score(e["knowledge"], text)["rougeL"].fmeasure for e, text in pairs]
             perplexity = (-torch.cat(steerer.score(examples, knobs, seed)).mean()).exp().item()
             assert found[name, seed, "rouge_l_k"] == pytest.approx(np.mean(rouge))
@@ -67,7 +75,11 @@ def test_outputs_equal_the_api_and_the_metric_libraries(model, tiny, data, tmp_p
 
 
 def test_anyones_responses_get_the_metrics_that_they_allow(tmp_path):
-    records = [{"response": "Is it? Yes."}, {"response": "", "extra": 1, "seed": None}, {"response": "=1+1", "setting": "=x"}]
+    records = [
+        {"response": "Is it? Yes."},
+        {"response": "", "extra": 1, "seed": None},
+        {"response": "=1+1", "setting": "=x"},
+    ]
     evaluate(tmp_path / "out", "--responses", write_lines(tmp_path / "mine.jsonl", records))
     found = values(tmp_path / "out")
     assert found["responses", 0, "question_rate"] == found["responses", 0, "empty_rate"] == 0.5
@@ -75,9 +87,20 @@ def test_anyones_responses_get_the_metrics_that_they_allow(tmp_path):
 
 
 def test_a_sweep_chooses_on_validation_and_writes_knobs_that_predict_takes(model, data, tmp_path):
-    settings = {"plain": {}, "tuned": {"bias": {"knowledge": [0, 30, {0: 0, 3: 90}]}, "mix": [None, {"model": "pretrained"}]}}
+    settings = {
+        "plain": {},
+        "tuned": {"bias": {"knowledge": [0, 30, {0: 0, 3: 90}]}, "mix": [None, {"model": "pretrained"}]},
+    }
     select = {"target": "length", "limits": {"ppl_r": {"max": 1.5, "of": "ratio"}}}
-    options = ["--model", model, "--data", data, f"--settings={yaml.dump(settings, sort_keys=False)}", "--seeds=[0]", "--metrics=[length,ppl_r]"]
+    options = [
+        "--model",
+        model,
+        "--data",
+        data,
+        f"--settings={yaml.dump(settings, sort_keys=False)}",
+        "--seeds=[0]",
+        "--metrics=[length,ppl_r]",
+    ]
     evaluate(tmp_path / "all", *options, "--split=valid")
     found = values(tmp_path / "all")
     allowed = [s for s, _, m in found if s != "plain" and m == "ppl_r" and found[s, 0, m] <= 1.5 * found["plain", 0, m]]
@@ -91,7 +114,10 @@ def test_a_sweep_chooses_on_validation_and_writes_knobs_that_predict_takes(model
 
 
 def test_limits():
-    unsteered, tried = {"q": 0.1, "k": 0.4}, {"a": {"q": 0.9, "k": 0.3}, "b": {"q": 0.7, "k": 0.35}, "c": {"q": 0.2, "k": 0.5}}
+    unsteered, tried = (
+        {"q": 0.1, "k": 0.4},
+        {"a": {"q": 0.9, "k": 0.3}, "b": {"q": 0.7, "k": 0.35}, "c": {"q": 0.2, "k": 0.5}},
+    )
 
     def chosen(limit, goal="max"):
         return Selection("q", goal, {"k": limit}).choose("s", unsteered, tried).chosen
@@ -108,7 +134,10 @@ def test_lists_sweep_unless_the_knob_takes_a_list():
     assert count({"layers": [[0], [0, 1], "top"], "code": {"phrases": [["a"], ["b"]], "bias": [1, 5]}}) == 12
     assert count({"mix": [{"model": "x", "weight": [0.1, 0.2]}, {"model": "y"}]}) == 2
     assert count({"guidance": {0: [1, 2], 3: 0}, "bias": {"layers": [1, 2]}}) == 4
-    assert count({"mix": [None, {"model": "x", "weight": [0.1, 0.2]}], "code": [None, {"phrases": ["a"], "bias": [1, 2]}]}) == 9
+    assert (
+        count({"mix": [None, {"model": "x", "weight": [0.1, 0.2]}], "code": [None, {"phrases": ["a"], "bias": [1, 2]}]})
+        == 9
+    )
     with pytest.raises(InputError, match="combinations"):
         count({"bias": {name: list(range(10)) for name in "abcdefghijkl"}})
 
@@ -135,7 +164,11 @@ def test_bad_input_is_refused_before_anything_is_written(model, data, tmp_path, 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [('{"response": "a"}\n{"response": \n', "line 2"), ('\n{"text": "a"}', "line 2: needs a `response`"), ("", "no responses")],
+    [
+        ('{"response": "a"}\n{"response": \n', "line 2"),
+        ('\n{"text": "a"}', "line 2: needs a `response`"),
+        ("", "no responses"),
+    ],
 )
 def test_a_malformed_file_is_named_with_its_line(tmp_path, text, cause):
     (tmp_path / "bad.jsonl").write_text(text)

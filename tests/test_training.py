@@ -47,10 +47,14 @@ def test_the_probe_fires_at_optimizer_steps_and_draws_both_curves_on_one_chart(p
     rows = list(csv.DictReader((probed[0] / "probe.csv").open()))
     assert [int(row["step"]) for row in rows] == [0, 1, 2, 4, 5]
     for curve in ("plain", "ctxaug"):
-        events = EventAccumulator(str(probed[0] / f"probe_question_rate_{curve}")).Reload().Scalars("probe/question_rate")
+        events = (
+            EventAccumulator(str(probed[0] / f"probe_question_rate_{curve}")).Reload().Scalars("probe/question_rate")
+        )
         assert [event.value for event in events] == pytest.approx([float(row[curve]) for row in rows])
     text = EventAccumulator(str(probed[0])).Reload().Tensors("probe/question_rate_responses/text_summary")[-1]
-    expected = Steerer.load(probed[0] / "checkpoints/last.ckpt").generate(dialogues(7, 1), None, Decoding(max_new_tokens=6))
+    expected = Steerer.load(probed[0] / "checkpoints/last.ckpt").generate(
+        dialogues(7, 1), None, Decoding(max_new_tokens=6)
+    )
     assert f"plain:    {' '.join(expected[0].split())}" in text.tensor_proto.string_val[0].decode()
 
 
@@ -75,7 +79,9 @@ def test_flags_steer_predict_whatever_the_checkpoint_was_trained_with(tiny, data
     command("predict", f"--ckpt_path={checkpoint}", f"--data.root={data}", *flags, root=tmp_path)
     lines, examples = read_lines(run_of(tmp_path, 1) / "responses.jsonl"), dialogues(7, 2)
     knobs = Knobs(bias={"knowledge": {0: 0, 10: 5}})
-    assert [line["response"] for line in lines] == Steerer.load(checkpoint).generate(examples, knobs, Decoding(num_beams=3), 4)
+    assert [line["response"] for line in lines] == Steerer.load(checkpoint).generate(
+        examples, knobs, Decoding(num_beams=3), 4
+    )
     assert [line["id"] for line in lines] == [example["id"] for example in examples]
     assert json.loads((run_of(tmp_path, 1) / "settings.json").read_text())["decoding"]["num_beams"] == 3
 
@@ -96,8 +102,17 @@ def test_eight_pairs_are_learnt_exported_and_generated_exactly(start, tiny, tmp_
     for split in ("train", "valid"):
         write_lines(tmp_path / "data" / f"{split}.jsonl", pairs)
     steps, rate = {None: (120, 5e-3), "t5": (200, 2e-2)}.get(start, (24, 1.5e-4))
-    options = [f"--trainer.max_steps={steps}", f"--model.learning_rate={rate}", "--model.dropout=0", "--data.batch_size=8"]
-    options += ["--model.mini.layers=1", "--trainer.check_val_every_n_epoch=999", "--trainer.enable_checkpointing=false"]
+    options = [
+        f"--trainer.max_steps={steps}",
+        f"--model.learning_rate={rate}",
+        "--model.dropout=0",
+        "--data.batch_size=8",
+    ]
+    options += [
+        "--model.mini.layers=1",
+        "--trainer.check_val_every_n_epoch=999",
+        "--trainer.enable_checkpointing=false",
+    ]
     run = fit(tmp_path, tiny("t5", layers=1) if start == "t5" else start, tmp_path / "data", *options)
     targets = [pair["target"] for pair in pairs]
     assert Steerer.load(run / "export").generate(pairs, decoding=Decoding(temperature=0)) == targets
@@ -123,7 +138,12 @@ def test_frozen_weights_stay_bit_identical_and_have_no_optimizer_state(tiny, dat
 
 def test_accumulation_weights_the_loss_by_tokens(tiny, data, tmp_path):
     whole = fit(tmp_path / "a", tiny("t5"), data, "--model.dropout=0", "--data.batch_size=6", "--trainer.max_steps=8")
-    options = ["--model.dropout=0", "--data.batch_size=2", "--trainer.accumulate_grad_batches=3", "--trainer.max_steps=8"]
+    options = [
+        "--model.dropout=0",
+        "--data.batch_size=2",
+        "--trainer.accumulate_grad_batches=3",
+        "--trainer.max_steps=8",
+    ]
     assert_same_weights(whole, fit(tmp_path / "b", tiny("t5"), data, *options))
 
 
@@ -149,7 +169,9 @@ def test_a_resumed_run_ends_as_a_straight_one(tiny, data, tmp_path, step):
 
 
 def test_early_stopping_keeps_and_exports_the_best(tiny, data, tmp_path):
-    run = fit(tmp_path, tiny("bart", layers=1), data, "--trainer.max_steps=400", "--patience=1", "--model.learning_rate=0.1")
+    run = fit(
+        tmp_path, tiny("bart", layers=1), data, "--trainer.max_steps=400", "--patience=1", "--model.learning_rate=0.1"
+    )
     best, last = (torch.load(run / f"checkpoints/{name}.ckpt") for name in ("best", "last"))
     assert best["epoch"] + 1 == last["epoch"] and last["global_step"] < 400
     exported = storage.load(run / "export").model.embedding.weight
@@ -158,12 +180,21 @@ def test_early_stopping_keeps_and_exports_the_best(tiny, data, tmp_path):
 
 def test_divergence_stops_the_run_before_a_checkpoint_is_spoilt(tiny, data, tmp_path):
     with pytest.raises(SystemExit, match="diverged"):
-        fit(tmp_path, tiny("t5"), data, "--model.learning_rate=1e30", "--checkpoints.every_n_steps=1", "--trainer.max_steps=9")
+        fit(
+            tmp_path,
+            tiny("t5"),
+            data,
+            "--model.learning_rate=1e30",
+            "--checkpoints.every_n_steps=1",
+            "--trainer.max_steps=9",
+        )
     assert all(weight.isfinite().all() for weight in weights_of(run_of(tmp_path)).values())
 
 
 def test_one_file_of_plain_examples_trains_from_scratch(tmp_path):
-    run = fit(tmp_path, None, write_lines(tmp_path / "my data.JSONL", documents(20)), "--config=configs/finetune/mini.yaml")
+    run = fit(
+        tmp_path, None, write_lines(tmp_path / "my data.JSONL", documents(20)), "--config=configs/finetune/mini.yaml"
+    )
     steerer = Steerer.load(run / "export")
     assert steerer.blueprint.layout.name == "plain"
     assert len(steerer.generate(documents(2), Knobs(bias={"title": 3}))) == 2

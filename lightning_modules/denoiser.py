@@ -1,0 +1,86 @@
+"""Denoising pre-training (Kew & Sennrich, §3.1)."""
+
+from collections.abc import Iterator
+
+from torch import Tensor
+
+from datamodules.loader import Lesson
+from datamodules.members import Member
+from datamodules.text import TextData
+from lightning_modules.learner import Learner, load_start
+from lightning_modules.recipe import Recipe
+from seqknobs import Layout
+from seqknobs.checkpoint import Checkpoint
+from seqknobs.mini import MiniBart
+from seqknobs.model.transformer import IGNORED
+from seqknobs.variant import Variant
+
+_SHOWN = 2
+
+
+class Denoiser(Learner):
+    def __init__(
+        self,
+        pretrained: str | None = None,
+        mini: MiniBart = MiniBart(),
+        learning_rate: float = 4e-4,
+        warmup_steps: int = 2500,
+        weight_decay: float = 0.01,
+        gradient_clip: float = 0.1,
+        dropout: float | None = None,
+        members: list[Member] | None = None,
+        cuda_graph: bool = True,
+    ) -> None:
+        """Pre-trains an encoder-decoder to undo its data's noise. The defaults are Kew & Sennrich's.
+
+        Args:
+            pretrained: A model to go on from. With none, `mini` and its tokenizer are trained from scratch.
+            mini: The model to train from scratch.
+            learning_rate: AdamW's peak rate. It decays linearly to 0.
+            warmup_steps: Optimizer steps of linear warm-up.
+            weight_decay: AdamW's.
+            gradient_clip: The largest norm of a model's gradient; 0 for no limit.
+            dropout: Replaces all of the model's dropout rates.
+            members: Several models to train side by side.
+            cuda_graph: On one GPU, replay each whole step as a CUDA graph.
+        """
+        super().__init__(
+            Recipe(learning_rate, warmup_steps, weight_decay, gradient_clip), pretrained, members, cuda_graph
+        )
+        self.mini, self.dropout = mini, dropout
+
+    def create(self, stage: str, pretrained: str | None) -> Checkpoint:
+        if pretrained:
+            start = load_start(pretrained)
+        else:
+            data: TextData = self.trainer.datamodule  # type: ignore[attr-defined]
+            start = self.mini.build(data.corpus(vocabulary_size=self.mini.vocabulary).vocabulary)
+        return start.for_training(Layout("plain"), Variant(), self.dropout)
+
+    def validation_sums(self, lesson: Lesson) -> dict[str, Tensor]:
+        """`encoder_gain` is what the loss rises by when each block gets its neighbour's input."""
+
+        def swapped(tensor: Tensor) -> Tensor:
+            return tensor.unflatten(0, (-1, 2)).flip(1).flatten(0, 1)
+
+        assert lesson.hidden is not None
+        loss = self.losses(lesson)
+        blind = self.losses(lesson._replace(input_ids=swapped(lesson.input_ids), hidden=swapped(lesson.hidden)))
+        return {"loss": loss, "encoder_gain": blind - loss}
+
+    def on_validation_batch_end(self, outputs: object, lesson: Lesson, batch_idx: int, dataloader_idx: int = 0) -> None:
+        if batch_idx == 0:
+            for n, watched in enumerate(self.everyone):
+                if watched.board and watched.diverged_by is None:
+                    first = n * len(lesson.labels) // len(self.members)
+                    samples = self._reconstructions(watched.checkpoint(), lesson, slice(first, first + _SHOWN))
+                    watched.show("valid/reconstructions", samples, self.global_step)
+
+    def _reconstructions(self, checkpoint: Checkpoint, lesson: Lesson, rows: slice) -> Iterator[dict[str, str]]:
+        """The likeliest token at each position, given the true ones before it."""
+        assert lesson.hidden is not None
+        inputs, labels, hidden = lesson.input_ids[rows], lesson.labels[rows], lesson.hidden[rows]
+        best = checkpoint.model.eval()(inputs, lesson.decoder_input_ids[rows], hidden).argmax(-1)
+        for n, counted in enumerate(labels != IGNORED):
+            parts = {"input": inputs[n, ~hidden[n]], "target": labels[n, counted], "output": best[n, counted]}
+            yield {name: self.blueprint.vocabulary.tokenizer.decode(ids.tolist(), False) for name, ids in parts.items()}

@@ -1,0 +1,76 @@
+"""`seqknobs demo`: the whole road in a few minutes, on the bundled sample."""
+
+import gc
+import shutil
+import textwrap
+from dataclasses import dataclass
+from itertools import zip_longest
+from pathlib import Path
+
+import torch
+
+from seqknobs_lab import evaluate
+from seqknobs_lab.arguments import parse
+from seqknobs_lab.results import Run
+from seqknobs_lab.shipped import ROOT
+from seqknobs_lab.training import train
+
+_CONTEXTS = 4
+_SHOWN = {"plain": "unsteered", "knowledge bias": "toward the knowledge", "C+A+B (Hazarika)": "toward questions"}
+
+
+@dataclass
+class Demo:
+    """Fine-tunes briefly on the bundled sample, probes, evaluates each knob, and prints responses side by side.
+
+    Args:
+        out: The folder for the run.
+        model: The model to start from.
+        steps: Optimizer steps of fine-tuning.
+    """
+
+    out: str = "runs/demo"
+    model: str = "facebook/bart-base"
+    steps: int = 50
+
+
+def main(arguments: list[str]) -> None:
+    demo, sample = parse(Demo, "demo", arguments), ROOT / "sample"
+    options = {
+        "config": ROOT / "configs/finetune/bart_base.yaml",
+        "model.pretrained": demo.model,
+        "data.root": sample,
+        "data.batch_size": 6,
+        "trainer.max_steps": demo.steps,
+        "trainer.devices": 1,
+        "trainer.precision": "bf16-mixed" if _has_fast_bfloat16() else "32-true",
+        "trainer.enable_checkpointing": "false",  # 2 GB that a demo has no use for
+        "trainer.default_root_dir": demo.out,
+        "probe.share": 0.5,
+        "probe.growth": 8,
+    }
+    run = Path(str(train(["fit", *(f"--{name}={value}" for name, value in options.items())]).trainer.log_dir))
+    gc.collect()
+    places = [f"--model={run / 'export'}", f"--data={sample}", f"--out={run / 'evaluation'}"]
+    results = evaluate.main(
+        [f"--config={ROOT / 'configs/evaluate/knobs.yaml'}", *places, "--limit=16", "--seeds=[0,1]"]
+    )
+    print(_side_by_side([run for run in results.runs if run.seed == 0 and run.setting in _SHOWN]))
+    print(f"Report: {(run / 'evaluation/report.html').resolve()}\nCurves: tensorboard --logdir {run}")
+
+
+def _side_by_side(runs: list[Run]) -> str:
+    width, lines = (min(shutil.get_terminal_size((120, 0)).columns, 150) - 4) // len(runs), []
+    for n, example in list(enumerate(runs[0].examples))[:: len(runs[0].examples) // _CONTEXTS]:
+        lines += ["", f"Knowledge: {example.knowledge}", f"Last turn: {example.cue}"]
+        columns = [[_SHOWN[run.setting].upper(), *textwrap.wrap(run.responses[n], width - 3)] for run in runs]
+        lines += [
+            "  " + "".join(cell.ljust(width) for cell in row).rstrip() for row in zip_longest(*columns, fillvalue="")
+        ]
+    return "\n".join([*lines, ""])
+
+
+def _has_fast_bfloat16() -> bool:
+    if torch.cuda.is_available():
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()

@@ -1,0 +1,141 @@
+"""Running a study's jobs in groups, over any number of processes that share its folder."""
+
+import logging
+import math
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+from filelock import FileLock, Timeout
+from lightning.fabric import Fabric
+from lightning.fabric.strategies import DDPStrategy
+from lightning.pytorch.utilities import rank_zero_only
+
+from datamodules.corpus import Corpus
+from seqknobs_lab.evaluation import versions
+from seqknobs_lab.quiet import quieten_lightning
+from seqknobs_lab.report.study import study_summary, write_study_report
+from seqknobs_lab.study.config import Study
+from seqknobs_lab.study.plan import STAGES, Job, fingerprint, plan
+from seqknobs_lab.study.results import StudyResults, Trained
+from seqknobs_lab.study.stages import Stages
+
+log = logging.getLogger("seqknobs")
+
+
+class Runner:
+    def __init__(self, study: Study) -> None:
+        quieten_lightning()
+        self.study, self.out = study, Path(study.out)
+        # Fabric only starts the processes and gives each its device. They then meet through files alone, so that
+        # none waits in a collective for another's hours of training.
+        strategy = DDPStrategy(process_group_backend="gloo")
+        self.fabric = Fabric(
+            accelerator=study.accelerator, strategy=strategy, devices=study.devices, num_nodes=study.num_nodes
+        )
+        self.processes = len(strategy.parallel_devices or ()) * study.num_nodes
+        on_gpu = self.fabric.device.type == "cuda"
+        self.stages = Stages(study, self.fabric.device, study.precision or ("bf16-mixed" if on_gpu else "32-true"))
+        self.side_by_side = study.side_by_side or (30 if on_gpu else 2)
+        self.splits = self.stages.splits
+        names = {"train": ["train"], "valid": ["valid"], "test": self.splits.matching(study.evaluate.split)}
+        examples = {role: [e for name in group for e in self.splits.read(name)] for role, group in names.items()}
+        self.jobs = plan(study, self.stages.precision, self._corpus_key(), examples)
+
+    def describe(self) -> str:
+        lines = []
+        for stage in STAGES:
+            jobs = [job for job in self.jobs if job.stage == stage]
+            lines.append(f"{stage}: {sum(not job.done for job in jobs)} of {len(jobs)} to do")
+            for group in self._groups(stage):
+                if pending := [f"{job.condition} seed {job.seed}" for job in group if not job.done]:
+                    lines.append(f"  {', '.join(pending)}")
+        return "\n".join(lines)
+
+    def run(self) -> StudyResults | None:
+        """The results, in the first process."""
+        for name in dict.fromkeys(job.condition for job in self.jobs if not job.done):
+            self.stages.check(self.study.conditions[name])
+        if self.processes > 1:
+            self.fabric.launch()
+            torch.distributed.destroy_process_group()
+        first, rank_zero_only.rank = self.fabric.is_global_zero, 0
+        for stage in STAGES:
+            # First take the groups that are free, then wait for the others', and finish those whose process died.
+            for timeout in (0, -1):
+                for group in self._groups(stage):
+                    self._run_group(group, timeout)
+        if not first:
+            return None
+        results = StudyResults(list(self._models()), self.study.alpha, self.study.min_encoder_gain, self._provenance())
+        write_study_report(results, self.out)
+        print(f"{study_summary(results)}\n\nReport: {(self.out / 'report.html').resolve()}")
+        return results
+
+    def _corpus_key(self) -> str | None:
+        study, settings = self.study, self.study.pretrain
+        if not study.has_minis:
+            return None
+        if study.dry_run:
+            options = study.mini.vocabulary, settings.block_tokens, settings.held_out, settings.limit
+            return Corpus.key_if_prepared(str(study.corpus), *options)
+        return self.stages.corpus.key
+
+    def _groups(self, stage: str) -> Iterator[list[Job]]:
+        """Finished jobs are grouped too, so that every process, and every restart, finds the same groups."""
+        kinds: dict[object, list[Job]] = {}
+        for n, job in enumerate(job for job in self.jobs if job.stage == stage):
+            condition = self.study.conditions[job.condition]
+            alone = condition.pretrained or stage == "evaluate"
+            kind = condition.objective is None if stage == "pretrain" else condition.learning_rate
+            kinds.setdefault((n,) if alone else repr(kind), []).append(job)
+        for jobs in kinds.values():
+            size = min(self.side_by_side, math.ceil(len(jobs) / self.processes))
+            yield from (jobs[start : start + size] for start in range(0, len(jobs), size))
+
+    def _run_group(self, group: Sequence[Job], timeout: float) -> None:
+        if all(job.done for job in group):
+            return
+        try:
+            with ExitStack() as locks:
+                for job in group:
+                    locks.enter_context(FileLock(self.out / "locks" / fingerprint(job.folder.name), timeout))
+                for job in group:
+                    if not job.done and job.after and (failure := job.after.result["failure"]):
+                        job.finish(failure)
+                if pending := [job for job in group if not job.done]:
+                    log.info("%s: %s", group[0].stage, ", ".join(f"{job.condition} seed {job.seed}" for job in pending))
+                    getattr(self.stages, group[0].stage)(pending)
+                    shutil.rmtree(self.stages.scratch(pending), ignore_errors=True)
+        except Timeout:
+            pass
+
+    def _models(self) -> Iterator[Trained]:
+        for job in (job for job in self.jobs if job.stage == "evaluate"):
+            assert job.after
+            tested, tuned, pretrained = job.result, job.after.result, job.after.after.result if job.after.after else {}
+            curve = pretrained.get("validations", [])
+            best = min(curve, key=lambda validation: validation["loss"], default=None)
+            yield Trained(
+                job.condition,
+                job.seed,
+                public=job.after.after is None,
+                failure=tested["failure"],
+                uses_encoder=best and best["encoder_gain"] >= self.study.min_encoder_gain,
+                pretraining=curve,
+                finetuning=tuned.get("validations", []),
+                probe=tuned.get("probe", {}),
+                values=tested.get("values", {}),
+                report=None if tested["failure"] else f"{job.folder.relative_to(job.root).as_posix()}/report.html",
+            )
+
+    def _provenance(self) -> dict[str, object]:
+        data = [
+            self.splits.describe(name) for name in ("train", "valid", *self.splits.matching(self.study.evaluate.split))
+        ]
+        config = asdict(self.study) | {"precision": self.stages.precision}
+        config["evaluate"]["metrics"] = [getattr(metric, "name", metric) for metric in self.study.evaluate.metrics]
+        return {"Config": config, "Data": data, "Versions": versions()}

@@ -1,0 +1,209 @@
+"""The work of each stage, for a group of jobs on one device."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import Callback, LightningDataModule, Trainer
+from lightning.fabric.plugins.environments import LightningEnvironment
+from lightning.pytorch.callbacks import TQDMProgressBar
+
+from callbacks import Checkpoints, CtxAugProbe
+from datamodules.corpus import Corpus
+from datamodules.dialogue import DialogueData
+from datamodules.members import Member
+from datamodules.splits import Splits
+from datamodules.text import TextData
+from lightning_modules import Denoiser, FineTuner
+from lightning_modules.learner import Diverged, Learner
+from seqknobs import Layout, Steerer, storage
+from seqknobs_lab.evaluation import Evaluation
+from seqknobs_lab.settings import candidates
+from seqknobs_lab.study.config import Condition, Study
+from seqknobs_lab.study.plan import Job, fingerprint
+from seqknobs_lab.study.results import ATTRIBUTES, PLAIN
+
+SETTINGS = {PLAIN: {}} | {name: f"configs/knobs/{name}_kew2023.yaml" for name in ATTRIBUTES}
+
+
+@dataclass
+class Stages:
+    study: Study
+    device: torch.device
+    precision: Any
+
+    def condition(self, job: Job) -> Condition:
+        return self.study.conditions[job.condition]
+
+    @cached_property
+    def splits(self) -> Splits:
+        return Splits(self.study.data)
+
+    @cached_property
+    def text(self) -> TextData:
+        given = self.study.pretrain
+        return TextData(
+            str(self.study.corpus),
+            "mlm_ps",
+            given.batch_size,
+            given.block_tokens,
+            given.held_out,
+            given.valid_blocks,
+            given.limit,
+        )
+
+    @property
+    def corpus(self) -> Corpus:
+        return self.text.corpus(vocabulary_size=self.study.mini.vocabulary)
+
+    def check(self, condition: Condition) -> None:
+        """Raises now what the later stages would raise after hours, by taking one example through them."""
+        module, data, _ = self.finetuner(condition, None)
+        data.setup("fit")
+        start = (
+            storage.load(condition.pretrained)
+            if condition.pretrained
+            else self.study.mini.build(self.corpus.vocabulary)
+        )
+        steerer, evaluation = (
+            Steerer(start.for_training(Layout.of(self.study.finetune.layout), module.variant), "cpu"),
+            self.evaluation(condition),
+        )
+        examples = evaluation.examples(evaluation.split, 1)
+        evaluation.prepared_metrics(examples, scored=True)
+        trials = [
+            (candidates(name, tree, {})[0].knobs.listed(self.splits.questions), 0) for name, tree in SETTINGS.items()
+        ]
+        batch = steerer.blueprint.encode(examples)
+        for decoding in {evaluation.decoding, self.study.finetune.probe_decoding}:
+            steerer.run(batch, trials, decoding)
+
+    def pretrain(self, jobs: Sequence[Job]) -> None:
+        study, settings = self.study, self.study.pretrain
+        if self.condition(jobs[0]).objective is None:
+            for job in jobs:
+                torch.manual_seed(job.seed)
+                storage.save(study.mini.build(self.corpus.vocabulary), job.checkpoint)
+                job.finish()
+            return
+        module = Denoiser(
+            mini=study.mini,
+            learning_rate=settings.learning_rate,
+            warmup_steps=settings.warmup_steps,
+            members=[Member(str(job.folder), job.seed, objective=self.condition(job).objective) for job in jobs],
+            cuda_graph=study.cuda_graph,
+        )
+        length = {
+            "max_steps": settings.steps,
+            "val_check_interval": settings.valid_every,
+            "check_val_every_n_epoch": None,
+        }
+        self._fit(jobs, module, self.text, [], **length)
+        for job, watched in zip(jobs, module.everyone, strict=True):
+            job.finish(_failure("pre-training", watched.diverged_by), validations=watched.validations)
+
+    def finetuner(
+        self, condition: Condition, members: list[Member] | None
+    ) -> tuple[FineTuner, DialogueData, CtxAugProbe]:
+        settings = self.study.finetune
+        module = FineTuner(
+            layout=settings.layout,
+            learning_rate=condition.learning_rate or settings.learning_rate,
+            warmup_steps=settings.warmup_steps,
+            members=members,
+            cuda_graph=self.study.cuda_graph and not condition.pretrained,
+        )
+        probe = CtxAugProbe(decoding=settings.probe_decoding, share=settings.probe_share, growth=settings.probe_growth)
+        data = DialogueData(self.study.data, settings.batch_size, limit=settings.limit)
+        data.splits = self.splits
+        return module, data, probe
+
+    def finetune(self, jobs: Sequence[Job]) -> None:
+        condition = self.condition(jobs[0])
+        members = [
+            Member(str(j.folder), j.seed, str(j.after.checkpoint) if j.after else condition.pretrained) for j in jobs
+        ]
+        module, data, probe = self.finetuner(condition, members)
+        self._fit(jobs, module, data, [probe], max_epochs=self.study.finetune.epochs)
+        epoch = -(-len(data.examples("train")) // data.batch_size)
+        for job, watched in zip(jobs, module.everyone, strict=True):
+            curves: dict[str, list[dict[str, float]]] = {}
+            for step, metric, plain, ctxaug, _ in probe.history.get(watched.name, ()):
+                curves.setdefault(metric, []).append(
+                    {"step": step, "epoch": step / epoch, "plain": plain, "ctxaug": ctxaug}
+                )
+            job.finish(_failure("fine-tuning", watched.diverged_by), validations=watched.validations, probe=curves)
+
+    def evaluation(self, condition: Condition) -> Evaluation:
+        given = self.study.evaluate
+        evaluation = Evaluation(
+            out=self.study.out,
+            data=self.study.data,
+            split=given.split,
+            limit=given.limit,
+            seeds=given.seeds,
+            settings=SETTINGS,
+            decoding=condition.decoding or given.decoding,
+            metrics=[*ATTRIBUTES.values(), *(name for name in given.metrics if name not in ATTRIBUTES.values())],
+            alpha=self.study.alpha,
+            device=str(self.device),
+        )
+        evaluation.splits = self.splits
+        return evaluation
+
+    def evaluate(self, jobs: Sequence[Job]) -> None:
+        for job in jobs:
+            assert job.after
+            shutil.rmtree(job.folder, ignore_errors=True)
+            evaluation = self.evaluation(self.condition(job))
+            evaluation.out, evaluation.model = str(job.folder), str(job.after.checkpoint)
+            results = evaluation.run()
+            values: dict[str, dict[str, list[float]]] = {}
+            for run in results.runs:
+                for metric in results.metrics:
+                    values.setdefault(run.setting, {}).setdefault(metric.name, []).append(
+                        metric.value(run.tallies[metric.name])
+                    )
+            job.finish(values=values)
+
+    def scratch(self, jobs: Sequence[Job]) -> Path:
+        """Where a group that trains keeps its joint checkpoint until it is done."""
+        return jobs[0].root / "unfinished" / fingerprint([str(job.folder) for job in jobs])
+
+    def _fit(
+        self, jobs: Sequence[Job], module: Learner, data: LightningDataModule, callbacks: list[Callback], **length: Any
+    ) -> None:
+        last = self.scratch(jobs) / "checkpoints" / "last.ckpt"
+        # A job that has since begun in another group has files that this group's checkpoint does not describe.
+        marks = [job.folder / f"group-{self.scratch(jobs).name}" for job in jobs]
+        resumes = last.exists() and all(mark.exists() for mark in marks)
+        for job, mark in zip(jobs, marks, strict=True) if not resumes else ():
+            shutil.rmtree(job.folder, ignore_errors=True)
+            job.folder.mkdir(parents=True)
+            mark.touch()
+        trainer = Trainer(
+            accelerator=self.device.type,
+            devices=1 if self.device.type == "cpu" else [self.device.index or 0],
+            # Each process trains alone, whatever launched it.
+            plugins=[LightningEnvironment()],
+            precision=self.precision,
+            default_root_dir=self.scratch(jobs),
+            logger=False,
+            callbacks=[*callbacks, Checkpoints(), TQDMProgressBar(refresh_rate=10)],
+            num_sanity_val_steps=0,
+            log_every_n_steps=10,
+            enable_model_summary=False,
+            **length,
+        )
+        try:
+            trainer.fit(module, data, ckpt_path=last if resumes else None)
+        except Diverged:
+            module.teardown("fit")
+
+
+def _failure(stage: str, step: int | None) -> str | None:
+    return None if step is None else f"diverged in {stage} by step {step}"

@@ -1,0 +1,154 @@
+"""`seqknobs study`, scaled down."""
+
+import shutil
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+import yaml
+
+from lightning_modules import Denoiser
+from lightning_modules.learner import Learner
+from seqknobs_lab.main import run
+from seqknobs_lab.shipped import ROOT
+
+SMALL = [
+    *("--corpus=sample/books", "--data=sample", "--accelerator=cpu", "--devices=1", "--seeds=[0]"),
+    "--mini={layers: 1, width: 16, feed_forward: 32, vocabulary: 400}",
+    "--pretrain={steps: 12, valid_every: 4, warmup_steps: 2, block_tokens: 32, batch_size: 4, held_out: 1}",
+    "--pretrain.valid_blocks=4",
+    "--finetune={epochs: 2, limit: 8, batch_size: 4, probe_growth: 9, probe_decoding: {max_new_tokens: 4}}",
+    "--evaluate={limit: 4, seeds: [0, 1], metrics: [ppl_r], decoding: {max_new_tokens: 6}}",
+]
+THREE = ["--conditions={no_pt: {}, si_fr: {objective: si_fr}, mix: {objective: {ps: 1, mlm: 1}}}", *SMALL]
+
+
+def study(out, *options):
+    return run(["study", *options, f"--out={out}"])
+
+
+def start(out, *options):
+    return subprocess.Popen([sys.executable, ROOT / "train.py", "study", *options, f"--out={out}"])
+
+
+def tables(out):
+    return {path.name: path.read_text() for path in (out / "tables").glob("*.csv")}
+
+
+def results(out):
+    return {path.parent.relative_to(out): path.read_text() for path in out.glob("*/*/result.json")}
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    study(out := tmp_path_factory.mktemp("study"), *THREE)
+    return out
+
+
+def test_a_second_run_trains_nothing_even_after_a_move(finished, tmp_path, monkeypatch):
+    moved = shutil.copytree(finished, tmp_path / "moved")
+    shutil.rmtree(moved / "tables")
+    monkeypatch.setattr(Learner, "setup", lambda *_: pytest.fail("trained"))
+    models = study(moved, *THREE).models
+    assert tables(moved) == tables(finished) != {}
+    assert [(model.condition, model.uses_encoder) for model in models] == [
+        ("no_pt", None),
+        ("si_fr", False),
+        ("mix", False),
+    ]
+    assert [point["step"] for point in models[1].probe["question_rate"]] == [0, 1, 4]
+    assert all((moved / model.report).exists() for model in models)
+
+
+@pytest.mark.parametrize(
+    ("change", "to_do"),
+    [
+        ("--alpha=0.05", (0, 0, 0)),
+        ("--evaluate.decoding.top_p=0.5", (0, 0, 3)),
+        ("--finetune.learning_rate=0.01", (0, 3, 3)),
+        ("--pretrain.steps=13", (2, 2, 2)),
+        ("--conditions={no_pt: {}, si_fr: {objective: ps}}", (1, 1, 1)),
+        ("--seeds=[0, 1]", (3, 3, 3)),
+        ("--mini.heads=2", (3, 3, 3)),
+        ("--pretrain.limit=5", (3, 3, 3)),
+    ],
+)
+def test_a_change_redoes_what_it_affects(finished, change, to_do, capsys):
+    before = results(finished)
+    study(finished, *THREE, change, "--dry_run=true")
+    assert (
+        tuple(int(line.split()[1]) for line in capsys.readouterr().out.splitlines() if line.endswith("to do")) == to_do
+    )
+    assert results(finished) == before
+
+
+def test_changed_data_is_noticed_by_its_content(finished, tmp_path, capsys):
+    copy = shutil.copytree(ROOT / "sample", tmp_path / "copy")
+    test = copy / "conversations/test_freq.json"
+    test.write_text(test.read_text().replace(" the ", " a "))
+    study(finished, *THREE, f"--data={copy}", "--dry_run=true")
+    printed = capsys.readouterr().out
+    assert "finetune: 0 of 3" in printed and "evaluate: 3 of 3" in printed
+
+
+def test_a_run_killed_midway_finishes_with_the_same_results(finished, tmp_path):
+    process, deadline = start(tmp_path, *THREE), time.monotonic() + 200
+    while not list(tmp_path.glob("unfinished/*/checkpoints/last.ckpt")):
+        assert process.poll() is None and time.monotonic() < deadline
+        time.sleep(0.005)
+    process.kill()
+    process.wait()
+    assert len(results(tmp_path)) < 9
+    study(tmp_path, *THREE)
+    assert results(tmp_path) == results(finished) and tables(tmp_path) == tables(finished)
+
+
+def test_two_processes_share_the_work(finished, tmp_path):
+    assert start(tmp_path, *THREE, "--devices=2").wait(timeout=300) == 0
+    assert results(tmp_path).keys() == results(finished).keys() and (tmp_path / "report.html").exists()
+
+
+def test_a_nan_stops_one_model_and_shows_in_the_report(tmp_path, monkeypatch):
+    def poison(module, *_):
+        module.model.embedding.weight.data[1] = torch.nan
+
+    monkeypatch.setattr(Denoiser, "on_train_batch_end", poison)
+    models = study(tmp_path, *THREE).models
+    assert [model.failure for model in models] == [None, None, "diverged in pre-training by step 4"]
+    assert "diverged in pre-training" in (tmp_path / "report.html").read_text() and models[1].values
+
+
+@pytest.mark.parametrize("config", sorted(path.name for path in (ROOT / "configs/study").glob("*.yaml")))
+def test_shipped_configs(config, tiny, tmp_path):
+    conditions = yaml.safe_load((ROOT / "configs/study" / config).read_text())["conditions"]
+    kept = {name: conditions[name] for name in [*list(conditions)[-3:], "no_pt"]}
+    for name, condition in kept.items():
+        if "pretrained" in condition:
+            condition["pretrained"] = tiny("bart" if "bart" in name else "t5", layers=1)
+    options = [f"--config=configs/study/{config}", *SMALL]
+    study(tmp_path, *options, "--dry_run=true")
+    models = study(tmp_path, *options, f"--conditions={yaml.safe_dump(kept, sort_keys=False)}").models
+    assert [model.condition for model in models] == list(kept)
+    assert all(len(model.values["questions"]["question_rate"]) == 2 for model in models)
+
+
+@pytest.mark.parametrize(
+    ("option", "cause"),
+    [
+        ("--conditions={a: {objective: bert}}", "Unknown objective 'bert'"),
+        ("--conditions={a: {objective: si_fr}, b: {pretrained: /no/model}}", "/no/model"),
+        ("--corpus=EMPTY", "is empty"),
+        ("--corpus=null", "--corpus"),
+        ("--evaluate.metrics=[blue]", "'blue'"),
+        ("--finetune.learning_rate=-1", "learning_rate"),
+        ("--finetune.layout=plain", "is a dialogue"),
+        ("--mini.positions=128", "128 positions"),
+        ("--evaluate.decoding.max_new_tokens=999", "999"),
+    ],
+)
+def test_bad_input_is_refused_before_training(tmp_path, option, cause):
+    with pytest.raises(SystemExit, match=cause):
+        study(tmp_path, *THREE, option.replace("EMPTY", str(tmp_path)))
+    assert not list(tmp_path.glob("**/*.ckpt"))
