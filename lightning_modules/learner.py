@@ -161,7 +161,7 @@ class Learner(LightningModule):
     def training_step(self, lesson: Lesson, batch_idx: int) -> Tensor:
         totals = self.replay(lesson) if self.replay else self.losses(lesson)
         # Reading a value waits for the device, so it is done only when it is logged.
-        if (self.global_step + 1) % max(1, self.trainer.log_every_n_steps) == 0:
+        if (self.global_step + 1) % max(1, self.trainer.log_every_n_steps) == 0:  # type: ignore[attr-defined]
             self._record_training(lesson, totals.detach())
         return (totals * lesson.weight).sum()
 

@@ -45,8 +45,8 @@ class Batch:
         )
 
     def to(self, device: torch.device, **options: Any) -> "Batch":
-        moved = {name: value.to(device, **options) for name, value in vars(self).items() if isinstance(value, Tensor)}
-        return Batch(**(vars(self) | moved))
+        moved: dict[str, Any] = {k: v.to(device, **options) for k, v in vars(self).items() if isinstance(v, Tensor)}
+        return replace(self, **moved)
 
     @property
     def hidden(self) -> Tensor | None:

@@ -132,12 +132,12 @@ class Layout:
             size = TURN_TOKENS + len(vocabulary.encode(SPEAKERS)[0])
             encoded = iter(vocabulary.encode([f"{tag} {text}" for tag, text in turns]))
         else:
-            size, tags = TURN_TOKENS + 1, {tag: vocabulary.tokenizer.token_to_id(tag) for tag in SPEAKERS}
+            size, tags = TURN_TOKENS + 1, {tag: vocabulary[tag] for tag in SPEAKERS}
             texts = vocabulary.encode([text for _, text in turns])
             encoded = iter([tags[tag], *ids] for (tag, _), ids in zip(turns, texts, strict=True))
 
         for history, knowledge in zip(histories, vocabulary.encode([e.knowledge for e in examples]), strict=True):
-            buckets = [([], size, HISTORY) for _ in range(TURNS - len(history))]  # type: ignore[var-annotated]
+            buckets = [(list[int](), size, HISTORY)] * (TURNS - len(history))
             buckets += [(cut(next(encoded), size, "turns"), size, HISTORY) for _ in history[-TURNS:]]
             fact = (cut(knowledge, KNOWLEDGE_TOKENS, "knowledge texts"), KNOWLEDGE_TOKENS, KNOWLEDGE)
             ids, segments = [(vocabulary.prefix or [vocabulary.eos])[0]], [UNBIASED]

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from seqknobs.model.attention import Cache, Context
+from seqknobs.model.attention import Cache, Context, added
 from seqknobs.model.transformer import Stack, Transformer
 from seqknobs.steering import Biases, Donor, Steering
 
@@ -21,6 +21,7 @@ class _Lane:
 
     def __init__(self, decoder: Stack, encoded: Tensor, steering: Steering, crossed: frozenset[int]) -> None:
         self.decoder = decoder
+        self.mask: Tensor | None = None
         self.caches = [Cache(steering.positions) for _ in decoder.layers]
         self.keys_values: dict[int, Tensor] = {}
         for n in crossed:
@@ -31,8 +32,7 @@ class _Lane:
                 self.keys_values[n] = torch.cat(parts, 3).contiguous()
 
     def attend_self(self, x: Tensor, n: int, bias: Tensor | None) -> Tensor:
-        cache = self.caches[n]
-        return self.decoder.layers[n].self_attention(x, self.decoder.self_mask(x, cache.length, bias), cache)
+        return self.decoder.layers[n].self_attention(x, added(self.mask, bias), self.caches[n])
 
     def layer(self, x: Tensor, n: int, attend_self: Callable[[Tensor], Tensor], mask: Tensor, slots: Tensor) -> Tensor:
         context = Context(self.keys_values[n], mask, slots) if n in self.keys_values else None
@@ -64,6 +64,8 @@ class SteeredDecoder:
         """The next T positions of each row: [R, T] to [R, T, D]."""
         window = slice(self.position, self.position + ids.shape[1])
         x = self.model.decoder.enter(self.model.embed(ids), self.position)
+        for lane in self.lanes:
+            lane.mask = lane.decoder.self_mask(x, self.position)
         masks: dict[int, Masks] = {}
         for n, biases in enumerate(self.steering.biases):
             if id(biases) not in masks:

@@ -50,7 +50,7 @@ class Steering:
         self.guidance = self._tensor(guidance)  # [K, P]
         self.guided_until = self._tensor(((guidance > 0) * np.arange(1, len(steps) + 1)).max(1))  # [K]
 
-        codes = [knobs.code and lenders.code(knobs.code) for knobs in settings]
+        codes = [lenders.code(knobs.code) if knobs.code else None for knobs in settings]
         distinct = {id(code): code for code in codes if code is not None}
         numbers = {key: FIRST_NAMED + len(segments) + n for n, key in enumerate(distinct)}
         self.segment_count = FIRST_NAMED + len(segments) + len(distinct)
@@ -97,7 +97,9 @@ class Steering:
             if (total := np.sum([table for key, table in weights.items() if key[1] == part], 0).max()) > 1 + 1e-6:
                 raise InputError(f"The weights of the mixed decoders add up to {total:g}, but may not pass 1.")
         return [
-            Donor(self.lenders.decoder(name), part, self._tensor(table), frozenset(table.any(0).nonzero()[0].tolist()))
+            Donor(
+                self.lenders.decoder(name), part, self._tensor(table), frozenset(np.flatnonzero(table.sum(0)).tolist())
+            )
             for (name, part), table in weights.items()
         ]
 

@@ -45,7 +45,7 @@ def load(name: str | Path) -> Checkpoint:
 def export(checkpoint: Checkpoint, folder: Path, decoding: Decoding) -> None:
     blueprint, model = checkpoint.blueprint, checkpoint.model
     config, vocabulary, family = blueprint.config, blueprint.vocabulary, FAMILIES[blueprint.config["model_type"]]
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for name, weight in model.state_dict().items():
         if name != "head.weight" or not model.architecture.tied_head:
             theirs = family.their_names(config, name)
@@ -132,7 +132,7 @@ def _load_transformers(name: str) -> Checkpoint:
 def _convert(config: Config, vocabulary: Vocabulary, theirs: Mapping[str, Tensor]) -> Checkpoint:
     notes = config.pop(KEY, None)
     blueprint = Blueprint.from_notes(config, vocabulary, notes) if notes else Blueprint(config, vocabulary)
-    family, weights = FAMILIES[config["model_type"]], {}
+    family, weights = FAMILIES[config["model_type"]], dict[str, Tensor]()
     for name, empty in blueprint.skeleton().state_dict().items():
         if name == "head.weight" and config["tie_word_embeddings"]:
             weights[name] = weights["embedding.weight"]

@@ -7,6 +7,8 @@ from typing import Any
 
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
+from seqknobs.errors import InputError
+
 SPEAKERS = ("<speaker1>", "<speaker2>")
 
 
@@ -18,8 +20,7 @@ class Vocabulary:
         self.tokenizer.no_padding()
         self.tokenizer.no_truncation()
         self.roles = roles
-        self.pad: int = self.tokenizer.token_to_id(roles["pad_token"])
-        self.eos: int = self.tokenizer.token_to_id(roles["eos_token"])
+        self.pad, self.eos = self[roles["pad_token"]], self[roles["eos_token"]]
         wrapped = self.tokenizer.encode("a")
         first, last = wrapped.special_tokens_mask.index(0), wrapped.special_tokens_mask[::-1].index(0)
         self.prefix: list[int] = wrapped.ids[:first]
@@ -50,6 +51,11 @@ class Vocabulary:
 
     def __len__(self) -> int:
         return self.tokenizer.get_vocab_size()
+
+    def __getitem__(self, token: str) -> int:
+        if (number := self.id_of(token)) is None:
+            raise InputError(f"The tokenizer has no token {token}.")
+        return number
 
     def id_of(self, token: str) -> int | None:
         return self.tokenizer.token_to_id(token)

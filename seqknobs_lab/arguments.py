@@ -24,4 +24,4 @@ def bad_input_in(error: BaseException) -> str | None:
         return str(error)
     if str(error).startswith("Does not validate against"):
         return " ".join(re.findall(r"^\s*- (?!Expected a |Does not validate)(.*)", str(error), re.MULTILINE))
-    return error.__cause__ and bad_input_in(error.__cause__)
+    return bad_input_in(error.__cause__) if error.__cause__ else None

@@ -94,7 +94,7 @@ class Evaluation:
         for setting in chosen:
             write_text(out / "knobs" / f"{quote(setting.name, safe='+')}.yaml", setting.as_yaml())
         measure(results.runs, results.metrics)
-        rows = [[r.setting, r.seed, m.name, m.value(r.tallies[m.name])] for r in results.runs for m in results.metrics]
+        rows = [(r.setting, r.seed, m.name, m.value(r.tallies[m.name])) for r in results.runs for m in results.metrics]
         write_text(out / "metrics.csv", csv_text([["setting", "seed", "metric", "value"], *rows]))
         results.provenance["Versions"] = versions()
         write_report(results, out)

@@ -37,9 +37,10 @@ class TrainingCLI(LightningCLI):
                 raise InputError(f"The checkpoint {config.ckpt_path} does not exist.")
             storage.read_lightning(Path(config.ckpt_path))
             config.model.restoring = True
+        extra = self._fit_callbacks(config) if self.subcommand == "fit" else []
         if self.subcommand == "predict":
             config.return_predictions = False
-        extra = {"fit": self._fit_callbacks(config), "predict": [PredictionWriter()]}.get(str(self.subcommand), [])
+            extra.append(PredictionWriter())
         given = config.trainer.callbacks
         own_bar = any(isinstance(callback, ProgressBar) for callback in (given if isinstance(given, list) else [given]))
         if config.trainer.enable_progress_bar is not False and not own_bar:

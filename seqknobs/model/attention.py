@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -59,10 +58,10 @@ class Attention(nn.Module):
         return (scores if mask is None else scores.add_(mask)).softmax(-1)
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
+        mask = None if mask is None else mask.to(queries.dtype)
         if queries.is_cpu and keys.shape[2] <= _LONGEST_UNFUSED:
             mixed = self.dropout(self.weights(queries, keys, mask)) @ values
         else:
-            mask = None if mask is None else mask.to(queries.dtype)
             mixed = F.scaled_dot_product_attention(
                 queries, keys, values, mask, self.dropout.active_rate, scale=self.scale
             )
@@ -105,6 +104,6 @@ class CrossAttention(Attention):
         return self.output(mixed if context.slots is None else mixed.index_select(0, context.slots))
 
 
-def hiding(hidden: Tensor) -> Tensor:
-    """A mask from booleans that say what to hide."""
-    return torch.zeros_like(hidden, dtype=torch.float32).masked_fill_(hidden, -torch.inf)
+def added(first: Tensor | None, second: Tensor | None) -> Tensor | None:
+    """Two masks as one."""
+    return first if second is None else second if first is None else first + second

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from seqknobs.model.architecture import Architecture, Side
-from seqknobs.model.attention import Context, hiding
+from seqknobs.model.attention import Context, added
 from seqknobs.model.dropout import Dropout
 from seqknobs.model.layers import Layer
 
@@ -34,12 +34,11 @@ class Stack(nn.Module):
     def leave(self, x: Tensor) -> Tensor:
         return x if self.norm is None else self.dropout(self.norm(x))
 
-    def self_mask(self, x: Tensor, start: int = 0, extra: Tensor | None = None) -> Tensor | None:
+    def self_mask(self, x: Tensor, start: int = 0) -> Tensor | None:
         length = x.shape[1]
-        masks = [mask for mask in (self.positions.scores(start, length), extra) if mask is not None]
-        if self.causal and length > 1:
-            masks.append(x.new_full((length, start + length), -torch.inf).triu(start + 1))
-        return sum(masks[1:], masks[0]).to(x.dtype) if masks else None
+        future = self.causal and length > 1
+        causal = x.new_full((length, start + length), -torch.inf).triu(start + 1) if future else None
+        return added(self.positions.scores(start, length), causal)
 
 
 class Transformer(nn.Module):
@@ -69,7 +68,7 @@ class Transformer(nn.Module):
     def encode(self, input_ids: Tensor, hidden: Tensor | None = None) -> Tensor:
         """[B, S] to [B, S, D]. `hidden` marks the positions that nothing may attend to."""
         x = self.encoder.enter(self.embed(input_ids))
-        mask = self.encoder.self_mask(x, extra=_key_mask(hidden))
+        mask = added(self.encoder.self_mask(x), _key_mask(hidden))
         for layer in self.encoder.layers:
             x = layer(x, partial(layer.self_attention, mask=mask))
         return self.encoder.leave(x)
@@ -114,7 +113,7 @@ class Transformer(nn.Module):
 
 
 def _key_mask(hidden: Tensor | None) -> Tensor | None:
-    return None if hidden is None else hiding(hidden)[:, None, None]
+    return None if hidden is None else torch.where(hidden, -torch.inf, 0.0)[:, None, None]
 
 
 def _scaled(x: Tensor, factor: float) -> Tensor:

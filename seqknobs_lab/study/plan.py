@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import astuple, dataclass, is_dataclass
 from functools import cached_property
 from pathlib import Path
@@ -52,7 +52,7 @@ class Job:
         write_text(self.folder / "result.json", json.dumps({"format": FORMAT, "failure": failure, **found}, indent=1))
 
 
-def plan(study: Study, precision: str, corpus: str | None, splits: dict[str, Sequence[Example]]) -> list[Job]:
+def plan(study: Study, precision: str, corpus: str | None, splits: dict[str, list[Example]]) -> list[Job]:
     """`corpus` is the corpus's key, and `splits` has the train, valid and test examples."""
     return list(
         _jobs(study, precision, corpus, {name: fingerprint(list(map(astuple, s))) for name, s in splits.items()})

@@ -62,7 +62,7 @@ class Runner:
         if self.processes > 1:
             self.fabric.launch()
             torch.distributed.destroy_process_group()
-        first, rank_zero_only.rank = self.fabric.is_global_zero, 0
+        first, rank_zero_only.rank = self.fabric.is_global_zero, 0  # type: ignore[attr-defined]
         for stage in STAGES:
             # First take the groups that are free, then wait for the others', and finish those whose process died.
             for timeout in (0, -1):

@@ -27,7 +27,7 @@ from seqknobs_lab.study.config import Condition, Study
 from seqknobs_lab.study.plan import Job, fingerprint
 from seqknobs_lab.study.results import ATTRIBUTES, PLAIN
 
-SETTINGS = {PLAIN: {}} | {name: f"configs/knobs/{name}_kew2023.yaml" for name in ATTRIBUTES}
+SETTINGS: dict[str, Any] = {PLAIN: {}} | {name: f"configs/knobs/{name}_kew2023.yaml" for name in ATTRIBUTES}
 
 
 @dataclass
