@@ -6,6 +6,7 @@ We run through `Steerer.generate`, from text to text, with a bias and a code on.
 the ids. Greedy and beam search outputs are compared first.
 """
 
+import logging
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -55,6 +56,7 @@ def main(
     tokens: int = 24,
     repeats: int = 2,
 ) -> None:
+    logging.getLogger("seqknobs").setLevel(logging.ERROR)
     splits = Splits(data)
     examples = spread(splits.read("test"), contexts)
     knobs = Knobs(bias={"knowledge": 5}, code=Code(splits.questions(), bias=5, sample=10))

@@ -13,6 +13,7 @@ from datamodules.objectives import objective as objective_of
 from seqknobs import InputError
 from seqknobs.model.transformer import IGNORED
 from seqknobs.randomness import key_of
+from seqknobs.vocabulary import Vocabulary
 
 
 class TextData(LightningDataModule):
@@ -46,21 +47,20 @@ class TextData(LightningDataModule):
             )
         self.root, self.objective, self.batch_size = root, objective_of(objective), batch_size
         self.block_tokens, self.held_out, self.valid_blocks, self.limit = block_tokens, held_out, valid_blocks, limit
-        self._corpora: dict[str, Corpus] = {}
+        self._new: Corpus | None = None
 
-    def corpus(self, **vocabulary: Any) -> Corpus:
-        """With the `vocabulary` of a model, or with a new one of `vocabulary_size`."""
-        (choice,) = vocabulary.values()
-        key = str(choice) if isinstance(choice, int) else choice.tokenizer.to_str()
-        if key not in self._corpora:
-            options: dict[str, Any] = {
-                "block_tokens": self.block_tokens,
-                "held_out": self.held_out,
-                "limit": self.limit,
-            }
-            corpus = Corpus.prepare(self.root, **vocabulary, **options)
-            self._corpora[key] = self._corpora[corpus.vocabulary.tokenizer.to_str()] = corpus
-        return self._corpora[key]
+    def new_corpus(self, vocabulary_size: int) -> Corpus:
+        """With a vocabulary that is trained on it."""
+        if self._new is None:
+            self._new = Corpus.prepare(self.root, None, vocabulary_size, self.block_tokens, self.held_out, self.limit)
+        return self._new
+
+    def _corpus_for(self, vocabulary: Vocabulary) -> Corpus:
+        if self._new and self._new.vocabulary.describe() == vocabulary.describe():
+            return self._new
+        return Corpus.prepare(
+            self.root, vocabulary, block_tokens=self.block_tokens, held_out=self.held_out, limit=self.limit
+        )
 
     def train_dataloader(self) -> Loader:
         trainer, (corpus, noise) = self.trainer, self._prepared()
@@ -103,7 +103,7 @@ class TextData(LightningDataModule):
         for objective in objectives:
             objective.check(controls, self.block_tokens)
         noise = _Noise(objectives, [member.seed for member in module.members], controls)
-        return self.corpus(vocabulary=blueprint.vocabulary), noise
+        return self._corpus_for(blueprint.vocabulary), noise
 
 
 class _Noise:

@@ -54,7 +54,7 @@ class Denoiser(Learner):
             start = load_start(pretrained)
         else:
             data: TextData = self.trainer.datamodule  # type: ignore[attr-defined]
-            start = self.mini.build(data.corpus(vocabulary_size=self.mini.vocabulary).vocabulary)
+            start = self.mini.build(data.new_corpus(self.mini.vocabulary).vocabulary)
         return start.for_training(Layout("plain"), Variant(), self.dropout)
 
     def validation_sums(self, lesson: Lesson) -> dict[str, Tensor]:

@@ -109,6 +109,8 @@ class Checkpoint:
         vocabulary = old.vocabulary.with_speakers() if layout.name == "hazarika2021" else old.vocabulary
         config = old.config | {"vocab_size": max(old.config["vocab_size"], len(vocabulary))}
         if dropout is not None:
+            if not 0 <= dropout < 1:
+                raise InputError(f"`dropout` is {dropout}, but must be at least 0 and below 1.")
             config |= {name: dropout for name in config if name.removesuffix("_rate").endswith("dropout")}
         for name in {"embedding.weight", "head.weight", "head.bias"} & weights.keys():
             weights[name] = _with_new_rows(weights[name], len(old.vocabulary), len(vocabulary))

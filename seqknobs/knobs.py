@@ -74,6 +74,8 @@ class Code:
         if not isinstance(self.phrases, str | Path):
             return self
         if self.phrases != TRAINING_QUESTIONS:
+            if not Path(self.phrases).expanduser().exists():
+                raise InputError(f"There is no phrase file {self.phrases}. If it is a phrase, put it in a list.")
             phrases = [line.strip() for line in read_text(Path(self.phrases).expanduser()).split("\n") if line.strip()]
         elif questions is None:
             raise InputError(f"`{TRAINING_QUESTIONS}` needs a data set. From Python, give the phrases as a list.")

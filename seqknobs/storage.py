@@ -2,8 +2,7 @@
 
 import json
 import pickle
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from seqknobs.checkpoint import Blueprint, Checkpoint
 from seqknobs.decoding import Decoding
 from seqknobs.errors import InputError
 from seqknobs.files import atomic, read_json, read_text
+from seqknobs.hub import load_tokenizer, quiet_transformers
 from seqknobs.model.families import FAMILIES, Config
 from seqknobs.vocabulary import Vocabulary
 
@@ -99,16 +99,16 @@ def _load_variant(folder: Path) -> Checkpoint:
 
 
 def _load_transformers(name: str) -> Checkpoint:
-    from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, PreTrainedConfig
+    from transformers import AutoModelForSeq2SeqLM, PreTrainedConfig
 
     try:
-        with _quiet_transformers():
+        with quiet_transformers():
             kind = PreTrainedConfig.get_config_dict(name)[0].get("model_type")
             if kind not in FAMILIES:
                 raise InputError(
                     f"{name} is a {kind} model. seqknobs needs an encoder-decoder of these: {', '.join(FAMILIES)}."
                 )
-            tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+            tokenizer = load_tokenizer(name)
             model, report = AutoModelForSeq2SeqLM.from_pretrained(
                 name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
             )
@@ -117,12 +117,11 @@ def _load_transformers(name: str) -> Checkpoint:
         raise InputError(f"Cannot load the model {name}, as a folder or from the hub: {reason}") from error
     if report["missing_keys"]:
         raise InputError(f"{name} lacks weights, such as {min(report['missing_keys'])}.")
-    if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
-        raise InputError(f"{name} has no tokenizer. Save one into it with `tokenizer.save_pretrained`.")
     vocabulary = Vocabulary(tokenizer.backend_tokenizer.to_str(), _roles(tokenizer.special_tokens_map))
     config = {
         key: value for key, value in json.loads(model.config.to_json_string(False)).items() if key not in _DROPPED
     }
+    config.setdefault("decoder_start_token_id", vocabulary.pad)  # T5's, which a config made by hand may leave out
     # transformers 5 calls every T5 tied, even one whose head is its own, so the weights have the last word.
     shared = model.get_output_embeddings().weight is model.get_input_embeddings().weight
     config["tie_word_embeddings"] = shared and config.get("scale_decoder_outputs", True)
@@ -143,18 +142,3 @@ def _convert(config: Config, vocabulary: Vocabulary, theirs: Mapping[str, Tensor
 
 def _roles(tokens: Mapping[str, Any]) -> dict[str, str]:
     return {role: str(token) for role, token in tokens.items() if role.endswith("_token")}
-
-
-@contextmanager
-def _quiet_transformers() -> Iterator[None]:
-    """Its load report and warnings concern its own model, which we only take the weights from."""
-    from transformers.utils import logging
-
-    verbosity = logging.get_verbosity()
-    logging.set_verbosity_error()
-    hook = logging.set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        logging.set_tqdm_hook(hook)

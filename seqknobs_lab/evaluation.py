@@ -1,11 +1,12 @@
 """An evaluation, from its config to the files in its folder."""
 
+import json
 import logging
 import platform
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from importlib.metadata import version
+from importlib.metadata import distributions
 from itertools import count
 from pathlib import Path
 from typing import Any, Literal
@@ -31,7 +32,7 @@ DEFAULT_METRICS = (
     *("question_rate", "positive_rate", "ppl_r", "f1_r", "bleu_r", "rouge_l_r", "f1_k", "bleu_k", "rouge_l_k"),
     *("repetition_rate", "length", "empty_rate"),
 )
-_OUTPUTS = ("responses.jsonl", "metrics.csv", "report.html", "tables", "figures", "knobs")
+_OUTPUTS = ("responses.jsonl", "metrics.csv", "settings.json", "report.html", "tables", "figures", "knobs")
 _LIBRARIES = ("seqknobs", "torch", "transformers", "tokenizers", "sacrebleu", "rouge-score", "nltk", "bert-score")
 
 
@@ -97,6 +98,7 @@ class Evaluation:
         rows = [(r.setting, r.seed, m.name, m.value(r.tallies[m.name])) for r in results.runs for m in results.metrics]
         write_text(out / "metrics.csv", csv_text([["setting", "seed", "metric", "value"], *rows]))
         results.provenance["Versions"] = versions()
+        write_text(out / "settings.json", json.dumps(results.provenance, indent=2))
         write_report(results, out)
         return results
 
@@ -187,7 +189,9 @@ class Evaluation:
 
 
 def versions() -> dict[str, str]:
-    return {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
+    return {"python": platform.python_version()} | {
+        name: found.version for name in _LIBRARIES for found in distributions(name=name)
+    }
 
 
 def _set_aside_earlier(out: Path) -> None:

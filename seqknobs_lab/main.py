@@ -3,9 +3,10 @@
 import logging
 import sys
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
-from seqknobs_lab.arguments import bad_input_in
+from seqknobs_lab.arguments import bad_input_in, read_yaml
 from seqknobs_lab.shipped import find_in
 
 TRAINING = {
@@ -34,6 +35,9 @@ def run(arguments: list[str]) -> Any:
     """Runs a subcommand and returns its result. Bad input ends the program with its message."""
     command, *rest = find_in(arguments) or [""]
     try:
+        # The parser's own message would not say which file is broken.
+        for path in (Path(word.rpartition("=")[2]) for word in rest if word.endswith((".yaml", ".yml"))):
+            read_yaml(path)
         if command in TRAINING:
             return import_module("seqknobs_lab.training").train([command, *rest])
         if command in OTHERS:

@@ -3,7 +3,13 @@
 import logging
 import warnings
 
-_WARNINGS = ("LightningCLI's args parameter", r"`isinstance\(treespec", "The number of training batches")
+_WARNINGS = (
+    "LightningCLI's args parameter",
+    r"`isinstance\(treespec",
+    "The number of training batches",
+    "Be aware that when using `ckpt_path`",
+    "To copy construct from a tensor",
+)
 _MESSAGES = ("Tip:", "TPU available", "to estimate number of stepping batches")
 
 

@@ -1,6 +1,5 @@
 """Choosing among a sweep's candidates, on validation data."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
@@ -20,18 +19,14 @@ class Limit:
         of: The bounds are on its value, on its ratio to the unsteered value, or on its difference from that.
     """
 
-    min: float = -math.inf
-    max: float = math.inf
+    min: float | None = None
+    max: float | None = None
     of: Literal["value", "ratio", "difference"] = "value"
 
     def allows(self, value: float, unsteered: float) -> bool:
-        low, high = (
-            bound
-            if math.isinf(bound)
-            else {"value": bound, "ratio": bound * unsteered, "difference": bound + unsteered}[self.of]
-            for bound in (self.min, self.max)
-        )
-        return low <= value <= high
+        scale, shift = {"value": (1, 0), "ratio": (unsteered, 0), "difference": (1, unsteered)}[self.of]
+        high_enough = self.min is None or value >= self.min * scale + shift
+        return high_enough and (self.max is None or value <= self.max * scale + shift)
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,7 @@ import yaml
 from jsonargparse import ArgumentError, ArgumentParser
 
 from seqknobs import InputError, Knobs
-from seqknobs.files import read_text
-from seqknobs_lab.arguments import bad_input_in
+from seqknobs_lab.arguments import bad_input_in, read_yaml
 from seqknobs_lab.shipped import find
 
 MOST_CANDIDATES = 1000
@@ -35,7 +34,7 @@ class Setting:
 
 def candidates(name: str, given: Mapping[str, Any] | str | None, paths: Mapping[str, str | None]) -> list[Setting]:
     """A setting for each combination of the listed values. `given` may be the path of a knobs file."""
-    tree = _read(given) if isinstance(given, str) else given or {}
+    tree = (read_yaml(Path(find(given))) if isinstance(given, str) else given) or {}
     if not isinstance(tree, dict):
         raise InputError(f"Setting {name} is {tree!r:.60}, but must map the names of knobs to their values.")
     settings = {}
@@ -84,13 +83,6 @@ def _check_count(count: int) -> None:
 
 def _brief(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False).replace('"', "")
-
-
-def _read(path: str) -> Any:
-    try:
-        return yaml.safe_load(read_text(Path(find(path)))) or {}
-    except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML: {error}") from error
 
 
 @cache

@@ -10,8 +10,12 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from callbacks import Checkpoints, CtxAugProbe, Export, PredictionWriter
 from lightning_modules.learner import MONITOR, Learner
 from seqknobs import InputError, storage
+from seqknobs.steerer import choose_device
+from seqknobs_lab.arguments import Parser
 from seqknobs_lab.quiet import quieten_lightning
 
+# As flags, because jsonargparse would carry a default class's defaults over to the class that a config names.
+DEFAULT_CLASSES = ["--model=lightning_modules.FineTuner", "--data=datamodules.dialogue.DialogueData"]
 TRAINER_DEFAULTS = {
     "default_root_dir": "runs",
     "num_sanity_val_steps": 0,
@@ -20,12 +24,15 @@ TRAINER_DEFAULTS = {
 }
 
 
+class TrainingParser(Parser, LightningArgumentParser):
+    pass
+
+
 class TrainingCLI(LightningCLI):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--probe", type=CtxAugProbe | None, help="The CtxAug probe, or null for none.")
         parser.add_argument("--patience", type=int | None, help="Stop after this many validations with no gain.")
         parser.add_class_arguments(Checkpoints, "checkpoints")
-        parser.set_defaults({"model": "lightning_modules.FineTuner", "data": "datamodules.dialogue.DialogueData"})
 
     def _parse_ckpt_path(self) -> None:
         """Lightning would read hyperparameters from the checkpoint here. Ours have none."""
@@ -70,7 +77,9 @@ def train(arguments: list[str]) -> TrainingCLI:
         subclass_mode_data=True,
         seed_everything_default=0,
         auto_configure_optimizers=False,
-        trainer_defaults=TRAINER_DEFAULTS,
+        # `auto` would choose Apple's GPUs, which lack the float64 that sampling and validation use.
+        trainer_defaults=TRAINER_DEFAULTS | {"accelerator": choose_device(None).type},
+        parser_class=TrainingParser,
         parser_kwargs={"prog": "seqknobs"},
-        args=arguments,
+        args=[arguments[0], *DEFAULT_CLASSES, *arguments[1:]],
     )

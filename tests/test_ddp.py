@@ -30,6 +30,9 @@ def jobs(tiny, data):
                 "--model.decoding.max_new_tokens=8",
             ]
             jobs[f"{stage}{limit}"] = [stage, *common, *source, f"--data.limit={limit}"]
+    small = ["--model.mini={layers: 1, vocabulary: 400}", "--data.block_tokens=32", "--data.valid_blocks=2"]
+    length = ["--trainer.max_steps=20", "--trainer.val_check_interval=10", "--model.warmup_steps=2"]
+    jobs["pretrain"] = ["fit", "--config=configs/pretrain/mini.yaml", "--data.root=sample/books", *small, *length]
     for name in VARIANTS:
         for family in FAMILIES:
             source = [f"--model.pretrained={tiny(family, layers=2)}", f"--config=configs/variants/{name}.yaml"]
@@ -64,6 +67,11 @@ def test_training_and_the_probe_match_one_process(jobs, two, tmp_path):
     one = alone(jobs, "fit", tmp_path)
     assert_same_weights(one, run_of(two / "fit"))
     assert (one / "probe.csv").read_text() == (run_of(two / "fit") / "probe.csv").read_text()
+
+
+def test_pretraining_learns_though_one_rank_has_nothing_to_validate(two):
+    first, second = EventAccumulator(str(run_of(two / "pretrain"))).Reload().Scalars("valid/loss")
+    assert second.value < first.value
 
 
 @pytest.mark.parametrize("limit", [7, 1])

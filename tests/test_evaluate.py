@@ -65,6 +65,7 @@ def test_outputs_equal_the_api_and_the_metric_libraries(model, tiny, data, tmp_p
             assert found[name, seed, "rouge_l_k"] == pytest.approx(np.mean(rouge))
             assert found[name, seed, "ppl_r"] == pytest.approx(perplexity, rel=1e-4)
             assert found[name, seed, "letters"] == pytest.approx("".join(texts).count("o") / 7)
+    assert json.loads((tmp_path / "settings.json").read_text())["Decoding"]["max_new_tokens"] == 9
     assert not lines and "max_new_tokens" in (tmp_path / "report.html").read_text()
 
     # Its responses measure the same from the file, and the second run keeps the first.
@@ -174,3 +175,11 @@ def test_a_malformed_file_is_named_with_its_line(tmp_path, text, cause):
     (tmp_path / "bad.jsonl").write_text(text)
     with pytest.raises(SystemExit, match=f"bad.jsonl.* {cause}"):
         evaluate(tmp_path, "--responses", tmp_path / "bad.jsonl")
+
+
+def test_a_broken_config_or_flag_is_named(tmp_path):
+    (tmp_path / "bad.yaml").write_text("settings:\n  a: {bias: [\n")
+    with pytest.raises(SystemExit, match=r'bad.yaml", line 3'):
+        evaluate(tmp_path, "--config", tmp_path / "bad.yaml")
+    with pytest.raises(SystemExit, match=r"^error: .*limit.*many$"):
+        evaluate(tmp_path, "--limit=many")

@@ -4,6 +4,7 @@ import json
 
 import pytest
 import torch
+import yaml
 from lightning import Callback
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -11,6 +12,7 @@ from datamodules.objectives import OBJECTIVES
 from lightning_modules import replay
 from lightning_modules.learner import Learner
 from seqknobs import Steerer, storage
+from seqknobs_lab import main
 from tests.commands import assert_same_weights, command, fit, pretrain, run_of
 from tests.test_training import PROBE, QUESTIONS, Crash
 from tests.tiny import dialogues
@@ -130,10 +132,10 @@ def test_one_models_nan_stops_that_model_alone(tmp_path):
     assert not (poisoned / "a/export").exists() and (poisoned / "b/export").exists()
 
 
-@pytest.mark.parametrize("crash", [5, 7])
-def test_members_resume_to_the_weights_of_a_straight_run(tmp_path, crash):
+@pytest.mark.parametrize(("crash", "stacked"), [(5, True), (7, True), (7, False)])
+def test_a_resumed_run_ends_as_a_straight_one(tmp_path, crash, stacked):
     options = ["--trainer.max_steps=12", "--trainer.val_check_interval=4", "--checkpoints.every_n_steps=6"]
-    options.append(members({"name": "a"}, {"name": "b", "seed": 1}))
+    options += [members({"name": "a"}, {"name": "b", "seed": 1})] * stacked
     straight = pretrain(tmp_path / "straight", *options)
     with pytest.raises(ConnectionAbortedError):
         pretrain(
@@ -182,3 +184,20 @@ def test_bad_input_is_refused_before_training(tmp_path, option, cause):
     with pytest.raises(SystemExit, match=cause):
         pretrain(tmp_path, option.replace("EMPTY", str(tmp_path)))
     assert not list(tmp_path.glob("**/*.ckpt"))
+
+
+def test_the_shipped_config_has_the_papers_optimizer(capsys):
+    with pytest.raises(SystemExit):
+        command("fit", "--config=configs/pretrain/mini.yaml", "--data.root=books", "--print_config", root=".")
+    given = yaml.safe_load(capsys.readouterr().out)["model"]["init_args"]
+    assert [given[name] for name in ("learning_rate", "warmup_steps", "weight_decay", "gradient_clip")] == [
+        4e-4,
+        2500,
+        0.01,
+        0.1,
+    ]
+
+
+def test_the_noise_command_prints_every_objective(capsys):
+    main.run(["noise", "--text=One fox ran. Two hid."])
+    assert set(OBJECTIVES) <= {line.split()[0] for line in capsys.readouterr().out.splitlines()}

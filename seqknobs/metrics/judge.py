@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from functools import cache
 from typing import Any, Self
 
@@ -13,6 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 from tqdm import tqdm
 
 from seqknobs.errors import InputError
+from seqknobs.hub import load_tokenizer, quiet_transformers
 
 _CPU_BATCH_TOKENS, _ACCELERATOR_BATCH_TOKENS = 1024, 8192
 _ENTRY_BYTES = 256  # What Python spends on one remembered verdict, beyond its text and numbers.
@@ -30,7 +30,7 @@ class Judge(ABC):
         self._verdicts: OrderedDict[str, np.ndarray] = OrderedDict()
         self._bytes = 0
         # Loading draws random weights for any part that a checkpoint lacks, and a training run may be under way.
-        with _quiet_transformers(), torch.random.fork_rng(devices=[]), torch.inference_mode(False):
+        with quiet_transformers(), torch.random.fork_rng(devices=[]), torch.inference_mode(False):
             try:
                 self.load()
             except InputError:
@@ -61,15 +61,7 @@ class Judge(ABC):
         return model.eval().requires_grad_(False)
 
     def load_tokenizer(self, **options: Any) -> Any:
-        from transformers import AutoTokenizer
-
-        tokenizer = AutoTokenizer.from_pretrained(
-            self.name, trust_remote_code=False, split_special_tokens=True, **options
-        )
-        # Given a folder with no tokenizer, transformers makes one that knows no words.
-        if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
-            raise InputError(f"The judge {self.name!r} has no tokenizer. Save one beside the model.")
-        return tokenizer
+        return load_tokenizer(self.name, split_special_tokens=True, **options)
 
     def move(self, device: str) -> None:
         with torch.inference_mode(False):
@@ -130,17 +122,3 @@ def progress_bar(title: str, texts: int) -> tqdm:
 
 def _size(text: str, verdict: np.ndarray) -> int:
     return _ENTRY_BYTES + len(text) + verdict.nbytes
-
-
-@contextmanager
-def _quiet_transformers() -> Iterator[None]:
-    from transformers.utils import logging
-
-    verbosity = logging.get_verbosity()
-    logging.set_verbosity_error()
-    hook = logging.set_tqdm_hook(lambda factory, arguments, options: factory(*arguments, **options | {"disable": True}))
-    try:
-        yield
-    finally:
-        logging.set_tqdm_hook(hook)
-        logging.set_verbosity(verbosity)

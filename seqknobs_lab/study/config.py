@@ -122,7 +122,7 @@ class Study:
         alpha: A change is marked if its p-value is below this for every trained seed.
         min_encoder_gain: A model whose encoder gain ends below this, in nats a token, is marked.
         side_by_side: The most mini models to train at once on a device. By default 30 on a GPU and 2 on a CPU.
-        accelerator: As in Lightning.
+        accelerator: By default cuda if there is a GPU.
         devices: As in Lightning. Each gets its own models.
         num_nodes: As in Lightning.
         precision: Of training. By default bf16-mixed on a GPU and 32-true on a CPU.
@@ -142,7 +142,7 @@ class Study:
     alpha: float = 0.01
     min_encoder_gain: float = 0.5
     side_by_side: int | None = None
-    accelerator: str = "auto"
+    accelerator: Literal["cpu", "cuda"] | None = None
     devices: int | list[int] | Literal["auto"] = "auto"
     num_nodes: int = 1
     precision: Literal["32-true", "bf16-mixed"] | None = None

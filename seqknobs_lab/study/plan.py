@@ -3,8 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass, is_dataclass
-from functools import cached_property
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -28,10 +27,9 @@ class Job:
     depends_on: Any
     after: "Job | None"
 
-    @cached_property
-    def folder(self) -> Path:
+    def __post_init__(self) -> None:
         key = fingerprint([self.seed, self.depends_on, self.after and self.after.folder.name])
-        return self.root / self.stage / f"{quote(self.condition, safe='')}-seed{self.seed}-{key}"
+        self.folder = self.root / self.stage / f"{quote(self.condition, safe='')}-seed{self.seed}-{key}"
 
     @property
     def checkpoint(self) -> Path:
@@ -74,15 +72,9 @@ def _jobs(study: Study, precision: str, corpus: str | None, data: dict[str, str]
 
 def fingerprint(value: Any) -> str:
     def plain(item: Any) -> Any:
-        # What a metric loads or caches is not one of its settings.
-        settings = vars(item) if is_dataclass(item) else {k: v for k, v in vars(item).items() if _is_setting(k, v)}
-        return [type(item).__name__, settings]
+        return [type(item).__name__, vars(item)] if hasattr(item, "__dict__") else str(item)
 
     return hashlib.blake2b(json.dumps(value, default=plain).encode(), digest_size=6).hexdigest()
-
-
-def _is_setting(name: str, value: Any) -> bool:
-    return not name.startswith("_") and isinstance(value, str | int | float | list | tuple | dict | None)
 
 
 def _contents(model: str) -> list[str]:

@@ -15,6 +15,7 @@ from lightning.fabric.strategies import DDPStrategy
 from lightning.pytorch.utilities import rank_zero_only
 
 from datamodules.corpus import Corpus
+from seqknobs.steerer import choose_device
 from seqknobs_lab.evaluation import versions
 from seqknobs_lab.quiet import quieten_lightning
 from seqknobs_lab.report.study import study_summary, write_study_report
@@ -34,7 +35,10 @@ class Runner:
         # none waits in a collective for another's hours of training.
         strategy = DDPStrategy(process_group_backend="gloo")
         self.fabric = Fabric(
-            accelerator=study.accelerator, strategy=strategy, devices=study.devices, num_nodes=study.num_nodes
+            accelerator=choose_device(study.accelerator).type,
+            strategy=strategy,
+            devices=study.devices,
+            num_nodes=study.num_nodes,
         )
         self.processes = len(strategy.parallel_devices or ()) * study.num_nodes
         on_gpu = self.fabric.device.type == "cuda"

@@ -58,7 +58,7 @@ class Stages:
 
     @property
     def corpus(self) -> Corpus:
-        return self.text.corpus(vocabulary_size=self.study.mini.vocabulary)
+        return self.text.new_corpus(self.study.mini.vocabulary)
 
     def check(self, condition: Condition) -> None:
         """Raises now what the later stages would raise after hours, by taking one example through them."""
