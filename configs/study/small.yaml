@@ -15,7 +15,7 @@ seeds: [0, 1, 2]
 pretrain:
   steps: 30000
   learning_rate: 1.5e-3
-  warmup_steps: 1000
+  warmup_steps: 2500
   valid_every: 2000
 finetune:
   epochs: 8

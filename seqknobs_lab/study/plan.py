@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -26,6 +26,7 @@ class Job:
     root: Path
     depends_on: Any
     after: "Job | None"
+    folder: Path = field(init=False)
 
     def __post_init__(self) -> None:
         key = fingerprint([self.seed, self.depends_on, self.after and self.after.folder.name])
