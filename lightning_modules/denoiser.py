@@ -24,7 +24,7 @@ class Denoiser(Learner):
         pretrained: str | None = None,
         mini: MiniBart = MiniBart(),
         learning_rate: float = 4e-4,
-        warmup_steps: int = 2500,
+        warmup_steps: int | float = 2500,
         weight_decay: float = 0.01,
         gradient_clip: float = 0.1,
         dropout: float | None = None,
@@ -37,7 +37,7 @@ class Denoiser(Learner):
             pretrained: A model to go on from. With none, `mini` and its tokenizer are trained from scratch.
             mini: The model to train from scratch.
             learning_rate: AdamW's peak rate. It decays linearly to 0.
-            warmup_steps: Optimizer steps of linear warm-up.
+            warmup_steps: Optimizer steps of linear warm-up; below 1, their share of the run.
             weight_decay: AdamW's.
             gradient_clip: The largest norm of a model's gradient; 0 for no limit.
             dropout: Replaces all of the model's dropout rates.

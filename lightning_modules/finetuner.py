@@ -28,7 +28,7 @@ class FineTuner(Learner):
         layout: LayoutName | Layout | None = None,
         variant: Variant = Variant(),
         learning_rate: float = 6.25e-5,
-        warmup_steps: int = 0,
+        warmup_steps: int | float = 0,
         weight_decay: float = 0.0,
         gradient_clip: float = 1.0,
         dropout: float | None = None,
@@ -46,7 +46,7 @@ class FineTuner(Learner):
             layout: By default the model's own; for a new one, hazarika2021 on dialogue and plain on other data.
             variant: A change to the decoder.
             learning_rate: AdamW's peak rate. It decays linearly to 0.
-            warmup_steps: Optimizer steps of linear warm-up.
+            warmup_steps: Optimizer steps of linear warm-up; below 1, their share of the run.
             weight_decay: AdamW's.
             gradient_clip: The largest norm of a model's gradient; 0 for no limit.
             dropout: Replaces all of the model's dropout rates.

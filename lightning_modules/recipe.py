@@ -14,7 +14,7 @@ class Recipe:
     """AdamW with a linear warm-up, then a linear decay to 0 at the run's last step."""
 
     learning_rate: float
-    warmup_steps: int
+    warmup_steps: int | float
     weight_decay: float
     gradient_clip: float
 
@@ -28,9 +28,8 @@ class Recipe:
         return torch.optim.AdamW(trained, self.learning_rate, weight_decay=self.weight_decay, fused=fused)
 
     def factor(self, step: int, steps: float) -> float:
-        if step < self.warmup_steps:
-            return (step + 1) / self.warmup_steps
-        return max(0.0, 1 - (step - self.warmup_steps) / max(1, steps - self.warmup_steps))
+        warmup = round(self.warmup_steps * steps if 0 < self.warmup_steps < 1 else self.warmup_steps)
+        return (step + 1) / warmup if step < warmup else max(0.0, 1 - (step - warmup) / max(1, steps - warmup))
 
 
 def clip(parameters: Iterable[nn.Parameter], limit: float, models: int) -> None:

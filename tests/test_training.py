@@ -214,3 +214,11 @@ def test_one_file_of_plain_examples_trains_from_scratch(tmp_path):
 def test_bad_input_ends_with_one_message(arguments, cause, tmp_path):
     with pytest.raises(SystemExit, match=cause):
         command(*arguments, root=tmp_path)
+
+
+@pytest.mark.parametrize(("warmup", "rates"), [(0, [4, 3, 2, 1]), (2, [2, 4, 4, 2]), (0.5, [2, 4, 4, 2])])
+def test_the_rate_warms_up_and_decays_linearly(tiny, data, tmp_path, warmup, rates):
+    options = ["--model.learning_rate=4e-4", f"--model.warmup_steps={warmup}", "--trainer.log_every_n_steps=1"]
+    run = fit(tmp_path, tiny("bart", layers=1), data, *options, "--trainer.max_steps=4")
+    logged = EventAccumulator(str(run)).Reload().Scalars("lr-AdamW")
+    assert [event.value * 1e4 for event in logged] == pytest.approx(rates)

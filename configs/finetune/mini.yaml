@@ -3,7 +3,7 @@ model:
   class_path: lightning_modules.FineTuner
   init_args:
     learning_rate: 1.0e-3  # theirs is 6.25e-5, the rate of BART-base
-    warmup_steps: 20
+    warmup_steps: 0.1  # with a short warm-up, a new model learns to ignore its encoder
 data:
   class_path: datamodules.dialogue.DialogueData
   init_args:

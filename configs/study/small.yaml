@@ -20,7 +20,7 @@ pretrain:
 finetune:
   epochs: 8
   learning_rate: 1.0e-3
-  warmup_steps: 100
+  warmup_steps: 0.1
   probe_share: 0.05
 evaluate:
   limit: 1000

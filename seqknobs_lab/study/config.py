@@ -42,7 +42,7 @@ class Pretraining:
     Args:
         steps: Optimizer steps.
         learning_rate: The peak rate.
-        warmup_steps: Steps to reach it.
+        warmup_steps: Steps to reach it; below 1, their share of the run.
         batch_size: Blocks for each model.
         block_tokens: The most tokens in a block.
         held_out: Documents kept for validation: a count, or a share below 1.
@@ -53,7 +53,7 @@ class Pretraining:
 
     steps: int = 250_000
     learning_rate: float = 4e-4
-    warmup_steps: int = 2500
+    warmup_steps: int | float = 2500
     batch_size: int = 16
     block_tokens: int = 256
     held_out: int | float = 0.02
@@ -69,7 +69,7 @@ class Finetuning:
     Args:
         epochs: Passes over the training split.
         learning_rate: The peak rate.
-        warmup_steps: Steps to reach it.
+        warmup_steps: Steps to reach it; below 1, their share of the run.
         batch_size: Examples for each model.
         limit: Use only this many examples of the training split, and of the validation split.
         layout: Of the dialogues.
@@ -80,7 +80,7 @@ class Finetuning:
 
     epochs: int = 10
     learning_rate: float = 6.25e-5
-    warmup_steps: int = 0
+    warmup_steps: int | float = 0
     batch_size: int = 20
     limit: int | None = None
     layout: LayoutName | Layout = "kew2023"
