@@ -32,4 +32,4 @@ gpu: install
 	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'torch finds no GPU'"
 	$(BIN)/pytest tests/test_gpu.py
 	$(BIN)/python -m benchmarks.generation $(DATA) --device cuda --contexts 120 --tokens 40
-	$(BIN)/python -m benchmarks.training $(BOOKS) --accelerator cuda --precision bf16-mixed --models 30 --steps 200
+	$(BIN)/python -m benchmarks.training $(BOOKS) --accelerator cuda --precision bf16-mixed --models 30 --steps 1000

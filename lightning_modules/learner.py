@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,7 +18,7 @@ from torch.utils.tensorboard import SummaryWriter
 from datamodules.loader import Lesson, run_seed
 from datamodules.members import Member
 from lightning_modules.recipe import Recipe, clip
-from lightning_modules.replay import Replay
+from lightning_modules.replay import Replay, compiled_layers, worth_compiling
 from lightning_modules.watched import Watched
 from seqknobs import InputError, storage
 from seqknobs.checkpoint import Blueprint, Checkpoint
@@ -183,7 +184,11 @@ class Learner(LightningModule):
 
     def _whole_step(self, lesson: Lesson) -> Tensor:
         optimizer, mixed = self.trainer.optimizers[0], self.trainer.precision == "bf16-mixed"
-        with torch.autocast(self.device.type, enabled=False):
+        compiles = worth_compiling(self.trainer.estimated_stepping_batches)
+        with (
+            compiled_layers(self.model) if compiles else nullcontext(),
+            torch.autocast(self.device.type, enabled=False),
+        ):
             optimizer.zero_grad()
             with torch.autocast(self.device.type, torch.bfloat16, enabled=mixed, cache_enabled=False):
                 totals = self.losses(lesson)

@@ -1,17 +1,24 @@
 """A whole optimizer step as one CUDA graph. A mini model's step is otherwise all kernel launches."""
 
-from collections.abc import Callable
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from datamodules.loader import Lesson
+from seqknobs.model.layers import Layer
 
 Step = Callable[[Lesson], Tensor]
 
 _WARM_UP_STEPS = 3
 # A graph keeps the memory of its step. Two cover the full batches and the last one of an epoch.
 _MOST_GRAPHS = 2
+# Shorter runs would not win back the compiler's time.
+COMPILE_FROM_STEPS = 1000
 
 
 class Replay:
@@ -70,3 +77,22 @@ def capture(step: Callable[[], Tensor]) -> Callable[[], Tensor]:
         return result
 
     return replay
+
+
+def worth_compiling(steps: float) -> bool:
+    return steps >= COMPILE_FROM_STEPS and shutil.which("gcc") is not None  # Triton needs it
+
+
+@contextmanager
+def compiled_layers(model: nn.Module, **options: Any) -> Iterator[None]:
+    """Layers of one kind share their compiled code. Outside the block, where shapes vary, the model is as before."""
+    layers = [module for module in model.modules() if isinstance(module, Layer)]
+    forward = torch.compile(Layer.forward, dynamic=False, **options)
+    try:
+        for layer in layers:
+            vars(layer)["forward"] = partial(forward, layer)
+        with torch._dynamo.config.patch(recompile_limit=64):  # a study has several shapes in one process
+            yield
+    finally:
+        for layer in layers:
+            del layer.forward

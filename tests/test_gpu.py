@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from lightning_modules import replay
 from seqknobs import Code, Decoding, Knobs, Mix, Steerer
 from tests.commands import fit, pretrain
 from tests.test_pretraining import assert_same_model, curve, members
@@ -26,7 +27,7 @@ def test_knobs_and_decoding_match_the_cpu(tiny, family, options):
 
 @pytest.mark.parametrize("stacked", [False, True])
 @pytest.mark.parametrize("stage", ["pretrain", "finetune"])
-def test_graphs_match_eager_steps(tiny, data, tmp_path, stage, stacked):
+def test_graphs_match_eager_steps(tiny, data, tmp_path, stage, stacked, monkeypatch):
     options = [
         *GPU,
         "--trainer.max_steps=12",
@@ -44,5 +45,7 @@ def test_graphs_match_eager_steps(tiny, data, tmp_path, stage, stacked):
 
     eager, graphed = (train(tmp_path / flag, f"--model.cuda_graph={flag}") for flag in ("false", "true"))
     assert_same_model(eager, graphed, atol=5e-4)
+    monkeypatch.setattr(replay, "COMPILE_FROM_STEPS", 1)
+    assert_same_model(eager, train(tmp_path / "compiled", "--model.cuda_graph=true"), atol=5e-4)
     mixed = train(tmp_path / "mixed", "--model.cuda_graph=true", "--trainer.precision=bf16-mixed")
     assert curve(mixed, "valid/loss") == pytest.approx(curve(eager, "valid/loss"), rel=0.02)

@@ -11,11 +11,13 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from datamodules.objectives import OBJECTIVES
 from lightning_modules import replay
 from lightning_modules.learner import Learner
-from seqknobs import Steerer, storage
+from seqknobs import Layout, Steerer, storage
+from seqknobs.model.stacking import stack
+from seqknobs.variant import Variant
 from seqknobs_lab import main
 from tests.commands import assert_same_weights, command, fit, pretrain, run_of
 from tests.test_training import PROBE, QUESTIONS, Crash
-from tests.tiny import dialogues
+from tests.tiny import dialogues, documents
 
 
 def members(*given):
@@ -201,3 +203,18 @@ def test_the_shipped_config_has_the_papers_optimizer(capsys):
 def test_the_noise_command_prints_every_objective(capsys):
     main.run(["noise", "--text=One fox ran. Two hid."])
     assert set(OBJECTIVES) <= {line.split()[0] for line in capsys.readouterr().out.splitlines()}
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_layers_compile_once_for_each_side_with_no_graph_break(tiny, count):
+    checkpoints = [
+        storage.load(tiny("bart", seed)).for_training(Layout("plain"), Variant(), 0) for seed in range(count)
+    ]
+    model = stack([c.model for c in checkpoints], []) if count > 1 else checkpoints[0].model
+    batch, graphs = checkpoints[0].blueprint.encode(documents(6))[:], []
+    arguments = batch.input_ids, batch.decoder_input_ids, batch.labels, batch.hidden
+    torch.compiler.reset()
+    with replay.compiled_layers(model, fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph):
+        compiled = model.losses(*arguments)
+    torch.testing.assert_close(compiled, model.losses(*arguments))
+    assert len(graphs) == 2

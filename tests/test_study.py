@@ -19,6 +19,7 @@ SMALL = [
     "--mini={layers: 1, width: 16, feed_forward: 32, vocabulary: 400}",
     "--pretrain={steps: 12, valid_every: 4, warmup_steps: 2, block_tokens: 32, batch_size: 4, held_out: 1}",
     "--pretrain.valid_blocks=4",
+    "--side_by_side=2",
     "--finetune={epochs: 2, limit: 8, batch_size: 4, probe_growth: 9, probe_decoding: {max_new_tokens: 4}}",
     "--evaluate={limit: 4, seeds: [0, 1], metrics: [ppl_r], decoding: {max_new_tokens: 6}}",
 ]

@@ -10,6 +10,7 @@ conditions:
   si_pr_ms: {objective: si_pr_ms}
   si_pr_t5: {objective: si_pr_t5}
 seeds: [0, 1]
+side_by_side: 2
 mini: {vocabulary: 1000, layers: 2}
 pretrain:
   steps: 150

@@ -121,7 +121,8 @@ class Study:
         mini: The mini models' sizes.
         alpha: A change is marked if its p-value is below this for every trained seed.
         min_encoder_gain: A model whose encoder gain ends below this, in nats a token, is marked.
-        side_by_side: The most mini models to train at once on a device. By default 30 on a GPU and 2 on a CPU.
+        side_by_side: The most mini models to train at once on a device. By default 30 on a GPU, and 1 on a CPU,
+            which gains nothing from it.
         accelerator: By default cuda if there is a GPU.
         devices: As in Lightning. Each gets its own models.
         num_nodes: As in Lightning.

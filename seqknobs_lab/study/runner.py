@@ -43,7 +43,7 @@ class Runner:
         self.processes = len(strategy.parallel_devices or ()) * study.num_nodes
         on_gpu = self.fabric.device.type == "cuda"
         self.stages = Stages(study, self.fabric.device, study.precision or ("bf16-mixed" if on_gpu else "32-true"))
-        self.side_by_side = study.side_by_side or (30 if on_gpu else 2)
+        self.side_by_side = study.side_by_side or (30 if on_gpu else 1)
         self.splits = self.stages.splits
         names = {"train": ["train"], "valid": ["valid"], "test": self.splits.matching(study.evaluate.split)}
         examples = {role: [e for name in group for e in self.splits.read(name)] for role, group in names.items()}
