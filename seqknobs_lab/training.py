@@ -52,7 +52,7 @@ class TrainingCLI(LightningCLI):
         own_bar = any(isinstance(callback, ProgressBar) for callback in (given if isinstance(given, list) else [given]))
         if config.trainer.enable_progress_bar is not False and not own_bar:
             # The default bar is rich's, which shows nothing in a job's log and garbles the probe's.
-            extra.append(TQDMProgressBar())
+            extra.insert(0, TQDMProgressBar())
         return self._instantiate_trainer({**config.trainer, **kwargs}, extra)
 
     def _fit_callbacks(self, config: Any) -> list[Callback]:

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from lightning.fabric.plugins.environments import LightningEnvironment
 from lightning.pytorch.callbacks import TQDMProgressBar
 
 from callbacks import Checkpoints, CtxAugProbe
+from callbacks.probe import KEW2023
 from datamodules.corpus import Corpus
 from datamodules.dialogue import DialogueData
 from datamodules.members import Member
@@ -21,13 +22,13 @@ from datamodules.text import TextData
 from lightning_modules import Denoiser, FineTuner
 from lightning_modules.learner import Diverged, Learner
 from seqknobs import Layout, Steerer, storage
+from seqknobs.variant import Variant
 from seqknobs_lab.evaluation import Evaluation
-from seqknobs_lab.settings import candidates
 from seqknobs_lab.study.config import Condition, Study
 from seqknobs_lab.study.plan import Job, fingerprint
 from seqknobs_lab.study.results import ATTRIBUTES, PLAIN
 
-SETTINGS: dict[str, Any] = {PLAIN: {}} | {name: f"configs/knobs/{name}_kew2023.yaml" for name in ATTRIBUTES}
+SETTINGS: dict[str, Any] = {PLAIN: {}} | {name: asdict(KEW2023[metric]) for name, metric in ATTRIBUTES.items()}
 
 
 @dataclass
@@ -45,16 +46,8 @@ class Stages:
 
     @cached_property
     def text(self) -> TextData:
-        given = self.study.pretrain
-        return TextData(
-            str(self.study.corpus),
-            "mlm_ps",
-            given.batch_size,
-            given.block_tokens,
-            given.held_out,
-            given.valid_blocks,
-            given.limit,
-        )
+        shared = ("batch_size", "block_tokens", "held_out", "valid_blocks", "limit")
+        return TextData(str(self.study.corpus), **{name: getattr(self.study.pretrain, name) for name in shared})
 
     @property
     def corpus(self) -> Corpus:
@@ -62,23 +55,16 @@ class Stages:
 
     def check(self, condition: Condition) -> None:
         """Raises now what the later stages would raise after hours, by taking one example through them."""
-        module, data, _ = self.finetuner(condition, None)
+        _, data, _ = self.finetuner(condition, None)
         data.setup("fit")
-        start = (
-            storage.load(condition.pretrained)
-            if condition.pretrained
-            else self.study.mini.build(self.corpus.vocabulary)
-        )
-        steerer, evaluation = (
-            Steerer(start.for_training(Layout.of(self.study.finetune.layout), module.variant), "cpu"),
-            self.evaluation(condition),
-        )
-        examples = evaluation.examples(evaluation.split, 1)
+        evaluation = self.evaluation(condition)
+        examples = evaluation.examples(evaluation.split, evaluation.limit)
         evaluation.prepared_metrics(examples, scored=True)
-        trials = [
-            (candidates(name, tree, {})[0].knobs.listed(self.splits.questions), 0) for name, tree in SETTINGS.items()
-        ]
-        batch = steerer.blueprint.encode(examples)
+        public = condition.pretrained
+        start = storage.load(public) if public else self.study.mini.build(self.corpus.vocabulary)
+        steerer = Steerer(start.for_training(Layout.of(self.study.finetune.layout), Variant()), "cpu")
+        batch = steerer.blueprint.encode(examples[:1])
+        trials = [(knobs.listed(self.splits.questions), 0) for knobs in KEW2023.values()]
         for decoding in {evaluation.decoding, self.study.finetune.probe_decoding}:
             steerer.run(batch, trials, decoding)
 
