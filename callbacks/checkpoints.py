@@ -10,7 +10,7 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
-from callbacks.ranks import run_folder
+from lightning_modules.watched import run_folder
 from seqknobs import storage
 from seqknobs.files import atomic
 

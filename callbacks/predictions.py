@@ -7,7 +7,8 @@ from typing import Any
 
 from lightning import Callback, Trainer
 
-from callbacks.ranks import in_order, run_folder
+from callbacks.ranks import in_order
+from lightning_modules.watched import run_folder
 from seqknobs.files import write_records, write_text
 
 

@@ -1,14 +1,9 @@
 """What every rank has to do together."""
 
-from pathlib import Path
 from typing import Any
 
 import torch.distributed
 from lightning import Trainer
-
-
-def run_folder(trainer: Trainer) -> Path:
-    return Path(trainer.log_dir or trainer.default_root_dir)
 
 
 def in_order(trainer: Trainer, numbered: list[tuple[int, Any]]) -> list[tuple[int, Any]]:

@@ -41,6 +41,10 @@ class Splits:
 
     def questions(self) -> list[str]:
         """The training split's distinct questions of six words or more, from which control codes are drawn."""
+        return self._questions
+
+    @cached_property
+    def _questions(self) -> list[str]:
         with_history = isinstance(self._source, _OneFile)
         texts: list[str] = []
         for example in self.read("train"):

@@ -19,7 +19,7 @@ from datamodules.loader import Lesson, run_seed
 from datamodules.members import Member
 from lightning_modules.recipe import Recipe, clip
 from lightning_modules.replay import Replay, compiled_layers, worth_compiling
-from lightning_modules.watched import Watched
+from lightning_modules.watched import Watched, run_folder
 from seqknobs import InputError, storage
 from seqknobs.checkpoint import Blueprint, Checkpoint
 from seqknobs.model.stacking import stack
@@ -104,7 +104,7 @@ class Learner(LightningModule):
 
     def on_fit_start(self) -> None:
         trainer, self.everyone = self.trainer, []
-        run = Path(trainer.log_dir or trainer.default_root_dir)
+        run = run_folder(trainer)
         boards = [logger.experiment for logger in self.loggers if isinstance(logger, TensorBoardLogger)]
         for n, member in enumerate(self.members):
             board = boards[0] if boards and not member.name else None
@@ -124,8 +124,8 @@ class Learner(LightningModule):
     def configure_optimizers(self) -> Any:
         # A fused step would unscale float16's gradients itself, after they were clipped.
         optimizer = self.recipe.optimizer(self.parameters(), fused=self.trainer.precision != "16-mixed")
-        factor = partial(self.recipe.factor, steps=self.trainer.estimated_stepping_batches)
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: factor(step))
+        steps = self.trainer.estimated_stepping_batches
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: self.recipe.factor(step, steps))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def configure_gradient_clipping(self, optimizer: Any, *_: Any, **__: Any) -> None:

@@ -31,6 +31,11 @@ def parse(kind: type[Config], command: str, arguments: list[str]) -> Config:
     return kind(**{name: value for name, value in vars(values).items() if name != "config"})
 
 
+def check_seeds(seeds: list[int], name: str) -> None:
+    if not seeds or len(set(seeds)) < len(seeds):
+        raise InputError(f"`{name}` is {seeds}, but needs one or more, all different.")
+
+
 def read_yaml(path: Path) -> Any:
     try:
         return yaml.safe_load(read_text(path))

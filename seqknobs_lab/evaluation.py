@@ -19,6 +19,7 @@ from seqknobs.files import write_text
 from seqknobs.layout import LayoutName
 from seqknobs.metrics import Metric, metric
 from seqknobs.steerer import choose_device
+from seqknobs_lab.arguments import check_seeds
 from seqknobs_lab.generation import Generator, measure
 from seqknobs_lab.report import csv_text, write_report
 from seqknobs_lab.responses import read_responses, write_responses
@@ -115,8 +116,7 @@ class Evaluation:
         return self._results(runs, metrics, provenance={"Responses": {"file": str(path)}})
 
     def _from_model(self) -> tuple[Results, list[Setting]]:
-        if not self.seeds or len(set(self.seeds)) < len(self.seeds):
-            raise InputError(f"`seeds` is {self.seeds}, but needs one or more, all different.")
+        check_seeds(self.seeds, "seeds")
         given = {name: candidates(name, tree, self.paths) for name, tree in (self.settings or {"plain": {}}).items()}
         for setting in (setting for group in given.values() for setting in group):
             if not (setting.model or self.model):

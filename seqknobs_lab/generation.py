@@ -57,7 +57,7 @@ class Generator:
 
     def means(self, settings: Sequence[Setting], seeds: Sequence[int], examples: list[Example]) -> dict[str, Means]:
         """For each setting, each metric's mean over seeds."""
-        runs, _ = self.run(settings, seeds, examples)
+        runs, _ = self.run(settings, seeds, examples, mapped=0)
         measure(runs, self.metrics)
         groups = {setting.name: [run for run in runs if run.setting == setting.name] for setting in settings}
         return {
@@ -66,8 +66,9 @@ class Generator:
         }
 
     def run(
-        self, settings: Sequence[Setting], seeds: Sequence[int], examples: list[Example]
+        self, settings: Sequence[Setting], seeds: Sequence[int], examples: list[Example], mapped: int = _MAPPED_SETTINGS
     ) -> tuple[list[Run], list[AttentionMap]]:
+        """The first `mapped` settings also get attention maps."""
         runs, maps, score = {}, [], any(metric.needs == "target_log_probs" for metric in self.metrics)
         for model, group in _by_model(settings).items():
             steerer = self._steerer(model)
@@ -78,7 +79,7 @@ class Generator:
             for (name, seed), outcome in zip(pairs, outcomes, strict=True):
                 log_probs = [row.numpy() if len(row) else None for row in outcome.log_probs]
                 runs[name, seed] = Run(name, seed, examples, steerer.vocabulary.decode(outcome.ids), {}, log_probs)
-                if seed == seeds[0] and name in [setting.name for setting in settings[:_MAPPED_SETTINGS]]:
+                if seed == seeds[0] and name in [setting.name for setting in settings[:mapped]]:
                     for n, ids in enumerate(outcome.ids[:_MAPPED_CONTEXTS]):
                         shares = attention_shares(steerer, batch[n : n + 1], listed[name].drawn(seed), ids)
                         tokens = [steerer.vocabulary.tokenizer.decode([token], False) for token in ids]

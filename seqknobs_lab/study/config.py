@@ -8,6 +8,7 @@ from seqknobs import Decoding, InputError, Layout
 from seqknobs.layout import LayoutName
 from seqknobs.metrics import Metric
 from seqknobs.mini import MiniBart
+from seqknobs_lab.arguments import check_seeds
 
 
 @dataclass(frozen=True)
@@ -153,9 +154,8 @@ class Study:
     def __post_init__(self) -> None:
         if not self.conditions:
             raise InputError("A study needs `conditions`.")
-        for name, seeds in (("seeds", self.seeds), ("evaluate.seeds", self.evaluate.seeds)):
-            if not seeds or len(set(seeds)) < len(seeds):
-                raise InputError(f"`{name}` is {seeds}, but needs one or more, all different.")
+        check_seeds(self.seeds, "seeds")
+        check_seeds(self.evaluate.seeds, "evaluate.seeds")
         counts = {
             "pretrain.steps": self.pretrain.steps,
             "pretrain.valid_every": self.pretrain.valid_every,
