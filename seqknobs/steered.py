@@ -63,9 +63,11 @@ class SteeredDecoder:
     def __call__(self, ids: Tensor) -> Tensor:
         """The next T positions of each row: [R, T] to [R, T, D]."""
         window = slice(self.position, self.position + ids.shape[1])
-        x = self.model.decoder.enter(self.model.embed(ids), self.position)
+        keys = torch.arange(window.stop, device=ids.device)
+        x = self.model.decoder.positions(self.model.embed(ids), keys[window])
+        causal = torch.where(keys > keys[window, None], -torch.inf, 0.0)
         for lane in self.lanes:
-            lane.mask = lane.decoder.self_mask(x, self.position)
+            lane.mask = added(lane.decoder.positions.scores(keys[window], keys), causal)
         masks: dict[int, Masks] = {}
         for n, biases in enumerate(self.steering.biases):
             if id(biases) not in masks:

@@ -19,11 +19,12 @@ class Side:
 class Positions(nn.Module):
     """Position enters through the embeddings, through self-attention's scores, or both."""
 
-    def forward(self, embedded: Tensor, start: int) -> Tensor:
+    def forward(self, embedded: Tensor, positions: Tensor) -> Tensor:
+        """`embedded` is [B, T, D] and `positions` [T]."""
         return embedded
 
-    def scores(self, start: int, length: int) -> Tensor | None:
-        """[1, H, length, start + length], for queries from `start` on."""
+    def scores(self, queries: Tensor, keys: Tensor) -> Tensor | None:
+        """[1, H, queries, keys], from the positions of both."""
         return None
 
 

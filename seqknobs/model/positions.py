@@ -18,10 +18,8 @@ class LearnedPositions(Positions):
         self.table = nn.Embedding(count + self.OFFSET, width)
         self.norm = nn.LayerNorm(width)
 
-    def forward(self, embedded: Tensor, start: int) -> Tensor:
-        batch, length, _ = embedded.shape
-        positions = torch.arange(length, device=embedded.device) + start + self.OFFSET
-        return self.norm(embedded + self.table(positions.expand(batch, -1)))
+    def forward(self, embedded: Tensor, positions: Tensor) -> Tensor:
+        return self.norm(embedded + self.table((positions + self.OFFSET).expand(len(embedded), -1)))
 
 
 class RelativePositions(Positions):
@@ -33,9 +31,8 @@ class RelativePositions(Positions):
         self.buckets = buckets if causal else buckets // 2
         self.max_distance, self.causal = max_distance, causal
 
-    def scores(self, start: int, length: int) -> Tensor:
-        keys = torch.arange(start + length, device=self.table.weight.device)
-        ahead = keys - keys[start:, None]
+    def scores(self, queries: Tensor, keys: Tensor) -> Tensor:
+        ahead = keys - queries[:, None]
         distance = (-ahead).clamp(min=0) if self.causal else ahead.abs()
         near = self.buckets // 2
         far = (distance.clamp(min=near) / near).log() / math.log(self.max_distance / near) * (self.buckets - near)

@@ -28,17 +28,16 @@ class Stack(nn.Module):
         self.layers: Any = nn.ModuleList(layers)
         self.norm = architecture.norm() if architecture.pre_norm else None
 
-    def enter(self, embedded: Tensor, start: int = 0) -> Tensor:
-        return self.dropout(self.positions(embedded, start))
+    def enter(self, embedded: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The first layer's input for whole sequences, and the mask of their self-attention."""
+        positions = torch.arange(length := embedded.shape[1], device=embedded.device)
+        causal = embedded.new_full((length, length), -torch.inf).triu(1) if self.causal else None
+        return self.dropout(self.positions(embedded, positions)), added(
+            self.positions.scores(positions, positions), causal
+        )
 
     def leave(self, x: Tensor) -> Tensor:
         return x if self.norm is None else self.dropout(self.norm(x))
-
-    def self_mask(self, x: Tensor, start: int = 0) -> Tensor | None:
-        length = x.shape[1]
-        future = self.causal and length > 1
-        causal = x.new_full((length, start + length), -torch.inf).triu(start + 1) if future else None
-        return added(self.positions.scores(start, length), causal)
 
 
 class Transformer(nn.Module):
@@ -67,16 +66,16 @@ class Transformer(nn.Module):
 
     def encode(self, input_ids: Tensor, hidden: Tensor | None = None) -> Tensor:
         """[B, S] to [B, S, D]. `hidden` marks the positions that nothing may attend to."""
-        x = self.encoder.enter(self.embed(input_ids))
-        mask = added(self.encoder.self_mask(x), _key_mask(hidden))
+        x, mask = self.encoder.enter(self.embed(input_ids))
+        mask = added(mask, _key_mask(hidden))
         for layer in self.encoder.layers:
             x = layer(x, partial(layer.self_attention, mask=mask))
         return self.encoder.leave(x)
 
     def decode(self, decoder_input_ids: Tensor, encoded: Tensor, hidden: Tensor | None = None) -> Tensor:
         """[B, T] to [B, T, D], with no knobs and no cache."""
-        x = self.decoder.enter(self.embed(decoder_input_ids))
-        self_mask, cross_mask = self.decoder.self_mask(x), _key_mask(hidden)
+        x, self_mask = self.decoder.enter(self.embed(decoder_input_ids))
+        cross_mask = _key_mask(hidden)
         for layer in self.decoder.layers:
             context = Context(layer.cross_attention.project(encoded), cross_mask) if layer.cross_attention else None
             x = layer(x, partial(layer.self_attention, mask=self_mask), context)
