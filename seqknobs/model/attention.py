@@ -7,6 +7,7 @@ from torch.nn import functional as F
 
 from seqknobs.model.architecture import Architecture, Side
 from seqknobs.model.dropout import Dropout
+from seqknobs.model.linear import Linear
 
 # On a CPU, two matrix products beat the fused kernel (threefold in bfloat16) until the scores outgrow the cache.
 _LONGEST_UNFUSED = 256
@@ -47,7 +48,7 @@ class Attention(nn.Module):
         self.heads, self.inner = side.heads, side.heads * side.head_width
         self.scale = side.head_width**-0.5 if architecture.scale_attention else 1.0
         self.dropout = Dropout(architecture.attention_dropout)
-        self.output = nn.Linear(self.inner, architecture.width, architecture.linear_bias)
+        self.output = Linear(self.inner, architecture.width, architecture.linear_bias)
 
     def split_heads(self, projected: Tensor) -> Tensor:
         """[B, T, n * H * d] to [n, B, H, T, d]."""
@@ -71,7 +72,7 @@ class Attention(nn.Module):
 class SelfAttention(Attention):
     def __init__(self, architecture: Architecture, side: Side) -> None:
         super().__init__(architecture, side)
-        self.query_key_value = nn.Linear(architecture.width, 3 * self.inner, architecture.linear_bias)
+        self.query_key_value = Linear(architecture.width, 3 * self.inner, architecture.linear_bias)
 
     def forward(self, x: Tensor, mask: Tensor | None, cache: Cache | None = None) -> Tensor:
         projected = self.split_heads(self.query_key_value(x))
@@ -84,8 +85,8 @@ class SelfAttention(Attention):
 class CrossAttention(Attention):
     def __init__(self, architecture: Architecture, side: Side) -> None:
         super().__init__(architecture, side)
-        self.query = nn.Linear(architecture.width, self.inner, architecture.linear_bias)
-        self.key_value = nn.Linear(architecture.width, 2 * self.inner, architecture.linear_bias)
+        self.query = Linear(architecture.width, self.inner, architecture.linear_bias)
+        self.key_value = Linear(architecture.width, 2 * self.inner, architecture.linear_bias)
 
     def project(self, encoded: Tensor) -> Tensor:
         return self.split_heads(self.key_value(encoded))

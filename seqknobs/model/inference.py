@@ -5,6 +5,7 @@ import copy
 import torch
 from torch import Tensor, nn
 
+from seqknobs.model.linear import onednn_linear, onednn_takes
 from seqknobs.model.transformer import Transformer
 
 _SMALLEST_PACKED = 2**17
@@ -19,7 +20,7 @@ class PackedLinear(nn.Module):
         self.offset = None if linear.bias is None else linear.bias.detach()
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.offset, "none", [], "")
+        return onednn_linear(x, self.packed, self.offset)
 
 
 @torch.no_grad()
@@ -27,14 +28,8 @@ def for_inference(model: Transformer, device: torch.device, dtype: torch.dtype) 
     """Leaves `model` and its mode alone. Where no conversion is needed, the twin shares its weights."""
     converted = {id(p): nn.Parameter(p.detach().to(device, dtype), requires_grad=False) for p in model.parameters()}
     twin = copy.deepcopy(model, converted).to(device, dtype).eval()
-    if _can_pack(device, dtype):
+    if onednn_takes(device, dtype):
         for name, module in list(twin.named_modules()):
             if isinstance(module, nn.Linear) and module.weight.numel() >= _SMALLEST_PACKED:
                 twin.set_submodule(name, PackedLinear(module))
     return twin
-
-
-def _can_pack(device: torch.device, dtype: torch.dtype) -> bool:
-    if device.type != "cpu" or not torch.backends.mkldnn.is_available():
-        return False
-    return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())

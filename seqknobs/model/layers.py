@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from seqknobs.model.architecture import Architecture, Side
 from seqknobs.model.attention import Context, CrossAttention, SelfAttention
 from seqknobs.model.dropout import Dropout
+from seqknobs.model.linear import Linear
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": F.relu,
@@ -23,9 +24,9 @@ class FeedForward(nn.Module):
     def __init__(self, architecture: Architecture, side: Side) -> None:
         super().__init__()
         self.activation, self.gated = ACTIVATIONS[architecture.activation], architecture.gated
-        self.up = nn.Linear(architecture.width, side.feed_forward * (1 + self.gated), architecture.linear_bias)
+        self.up = Linear(architecture.width, side.feed_forward * (1 + self.gated), architecture.linear_bias)
         self.dropout = Dropout(architecture.activation_dropout)
-        self.down = nn.Linear(side.feed_forward, architecture.width, architecture.linear_bias)
+        self.down = Linear(side.feed_forward, architecture.width, architecture.linear_bias)
 
     def forward(self, x: Tensor) -> Tensor:
         if self.gated:

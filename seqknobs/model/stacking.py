@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from seqknobs.model.dropout import Dropout, random_shorts
+from seqknobs.model.linear import Linear
 from seqknobs.model.transformer import Transformer
 
 
@@ -64,7 +65,7 @@ class StackedDropout(Dropout):
 
 def stack(models: Sequence[Transformer], generators: Sequence[torch.Generator]) -> Transformer:
     """For BART. The result has the same weight names, and `weight[m]` is model m's."""
-    kinds = {nn.Linear: StackedLinear, nn.LayerNorm: StackedNorm, nn.Embedding: StackedEmbedding}
+    kinds = {Linear: StackedLinear, nn.LayerNorm: StackedNorm, nn.Embedding: StackedEmbedding}
     stacked = copy.deepcopy(models[0])
     for name, module in models[0].named_modules():
         if isinstance(module, Dropout):

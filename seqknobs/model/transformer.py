@@ -12,6 +12,7 @@ from seqknobs.model.architecture import Architecture, Side
 from seqknobs.model.attention import Context, added
 from seqknobs.model.dropout import Dropout
 from seqknobs.model.layers import Layer
+from seqknobs.model.linear import Linear
 
 IGNORED = -100
 """The label of a position that carries no loss."""
@@ -50,7 +51,7 @@ class Transformer(nn.Module):
         self.encoder = Stack(architecture, encoder, layers, causal=False)
         layers = (Layer(architecture, decoder, n in crossed, parallel) for n in range(decoder.layers))
         self.decoder = Stack(architecture, decoder, layers, causal=True)
-        self.head = nn.Linear(architecture.width, architecture.vocabulary_size, bias=False)
+        self.head = Linear(architecture.width, architecture.vocabulary_size, bias=False)
         if architecture.linear_bias:
             # BART's bias on the logits is stored but never trained.
             del self.head.bias
@@ -93,8 +94,10 @@ class Transformer(nn.Module):
         decoded = self.decode(decoder_input_ids, self.encode(input_ids, hidden), hidden)
         if labels.is_cpu and isinstance(self.head, nn.Linear):
             # Half of a batch's labels are padding. Elsewhere, fixed shapes are worth more than skipping them.
-            counted = labels != IGNORED
-            losses = F.cross_entropy(self.logits(decoded[counted]), labels[counted], reduction="none")
+            # A narrow model's logits dwarf all else, and are twice as fast in parts that fit the cache.
+            counted, size = labels != IGNORED, 4 * self.architecture.width
+            parts = zip(decoded[counted].split(size), labels[counted].split(size), strict=True)
+            losses = torch.cat([F.cross_entropy(self.logits(x), y, reduction="none") for x, y in parts])
             return losses.new_zeros(labels.shape).masked_scatter(counted, losses)
         return F.cross_entropy(self.logits(decoded).flatten(0, 1), labels.flatten(), reduction="none").view_as(labels)
 

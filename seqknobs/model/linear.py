@@ -1,0 +1,44 @@
+"""Matrix products on a CPU through oneDNN. torch's own float32 ones reach half of its speed on AMD processors."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+# Multiplications below which oneDNN's set-up costs more than it saves.
+_SMALLEST_PRODUCT = 2**21
+
+
+def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+def onednn_takes(device: torch.device, dtype: torch.dtype) -> bool:
+    if device.type != "cpu" or not torch.backends.mkldnn.is_available():
+        return False
+    return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
+class Linear(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        plain = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+        if plain and x.numel() * self.out_features >= _SMALLEST_PRODUCT and onednn_takes(x.device, x.dtype):
+            return _Product.apply(x.flatten(0, -2), self.weight, self.bias).unflatten(0, x.shape[:-1])
+        return super().forward(x)
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.save_for_backward(x, weight)
+        return onednn_linear(x, weight, bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), (for_x, for_weight, for_bias) = context.saved_tensors, context.needs_input_grad
+        gradient, of_weight = gradient.contiguous(), None
+        if for_weight:
+            # The first operand is copied to transpose it, so it should be the smaller one.
+            narrow = x.shape[1] < gradient.shape[1]
+            of_weight = onednn_linear(x.T, gradient.T).T if narrow else onednn_linear(gradient.T, x.T)
+        return onednn_linear(gradient, weight.T) if for_x else None, of_weight, gradient.sum(0) if for_bias else None
