@@ -1,15 +1,16 @@
 """Reading users' files, and writing ours so that no reader ever sees half of one."""
 
 import json
+import logging
 import os
-import shutil
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from seqknobs.errors import InputError
+from seqknobs.scratch import WriteError, scratch_folder, writing
 
 
 def cache_folder() -> Path:
@@ -57,14 +58,30 @@ def _parse(text: str, path: Path, first_line: int) -> Any:
 
 @contextmanager
 def atomic(target: Path) -> Iterator[Path]:
-    """Yields a path to write a file or a new folder at, which becomes `target` only if the block succeeds."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(dir=target.parent, prefix=".partial-"))
-    try:
-        yield scratch / target.name
-        (scratch / target.name).replace(target)
-    finally:
-        shutil.rmtree(scratch)
+    """Yields a path to write a file or a new folder at, which becomes `target` only if the block succeeds.
+
+    An earlier file is replaced. An earlier folder is kept, as `NAME.earlier-N`.
+    """
+    with writing(target), scratch_folder(target.parent) as scratch:
+        new = scratch / target.name
+        yield new
+        for path in new.rglob("*") if new.is_dir() else [new]:
+            if path.is_file():
+                # Otherwise a crash of the machine could leave an empty file under the good name.
+                with path.open("r+b") as file:
+                    os.fsync(file.fileno())
+        if new.is_dir() and target.is_dir() and any(target.iterdir()):
+            _set_aside(target, new)
+        new.replace(target)
+
+
+def _set_aside(folder: Path, successor: Path) -> None:
+    """Two folders cannot swap in one step, so deleting the earlier one would risk having neither."""
+    if not any((folder / path.name).exists() for path in successor.iterdir()):
+        raise WriteError(f"Cannot write {folder}: it holds other files. Give a new or empty folder.")
+    names = (folder.with_name(f"{folder.name}.earlier-{n}") for n in count(1))
+    earlier = folder.rename(next(name for name in names if not name.exists()))
+    logging.getLogger("seqknobs").info("Moved the earlier %s to %s", folder.name, earlier)
 
 
 def write_text(target: Path, text: str) -> None:
