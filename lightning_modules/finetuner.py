@@ -36,7 +36,7 @@ class FineTuner(Learner):
         decoding: Decoding = Decoding(),
         seed: int = 0,
         members: list[Member] | None = None,
-        cuda_graph: bool = False,
+        cuda_graph: bool | None = None,
     ) -> None:
         """Fine-tunes an encoder-decoder. The optimizer's defaults are those of both papers.
 
@@ -54,11 +54,16 @@ class FineTuner(Learner):
             decoding: For `predict`, and the export's generation config.
             seed: Of `predict`'s sampling.
             members: Several models to train side by side.
-            cuda_graph: On one GPU, replay each whole step as a CUDA graph, with batches padded to one shape.
+            cuda_graph: On one GPU, replay each whole step as a CUDA graph, with batches padded to one shape. By
+                default only for dialogue, whose inputs have one length anyway.
         """
         super().__init__(
-            Recipe(learning_rate, warmup_steps, weight_decay, gradient_clip), pretrained, members, cuda_graph
+            Recipe(learning_rate, warmup_steps, weight_decay, gradient_clip),
+            pretrained,
+            members,
+            cuda_graph is not False,
         )
+        self.pads_any_layout = bool(cuda_graph)
         self.mini, self.variant, self.dropout = mini, variant, dropout
         self.layout = Layout.of(layout) if layout else None
         self.knobs, self.decoding, self.seed = knobs, decoding, seed
@@ -66,6 +71,10 @@ class FineTuner(Learner):
     @property
     def data(self) -> DialogueData:
         return self.trainer.datamodule  # type: ignore[attr-defined]
+
+    @property
+    def replays(self) -> bool:
+        return super().replays and (self.pads_any_layout or self.blueprint.layout.name != "plain")
 
     def create(self, stage: str, pretrained: str | None) -> Checkpoint:
         if stage != "fit":

@@ -1,4 +1,4 @@
-"""A whole optimizer step as one CUDA graph. A mini model's step is otherwise all kernel launches."""
+"""A whole optimizer step as one CUDA graph, with compiled layers if the run is long."""
 
 import shutil
 from collections.abc import Callable, Iterator
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from datamodules.loader import Lesson
+from seqknobs import graphs
 from seqknobs.model.layers import Layer
 
 Step = Callable[[Lesson], Tensor]
@@ -26,57 +27,47 @@ class Replay:
 
     def __init__(self, step: Step, optimizer: torch.optim.Optimizer) -> None:
         self.step, self.optimizer = step, optimizer
-        self.graphs: dict[tuple[torch.Size, ...], tuple[Lesson, Callable[[], Tensor]]] = {}
+        self.recorded: dict[tuple[torch.Size, ...], tuple[Lesson, graphs.Step, Tensor]] = {}
         self.parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-        device = self.parameters[0].device
+        self.device = device = self.parameters[0].device
         for group in optimizer.param_groups:
             # The schedule then writes into the tensor that the graph reads.
             group["lr"], group["capturable"] = torch.tensor(float(group["lr"]), device=device), device.type == "cuda"
 
     def __call__(self, lesson: Lesson) -> Tensor:
         shapes = tuple(tensor.shape for tensor in lesson if tensor is not None)
-        if shapes not in self.graphs:
-            if len(self.graphs) == _MOST_GRAPHS:
+        if shapes not in self.recorded:
+            if len(self.recorded) == _MOST_GRAPHS:
                 return self.step(lesson)
             static = Lesson._make(None if tensor is None else tensor.clone() for tensor in lesson)
-            self.graphs[shapes] = static, self._record(static)
-        static, replay = self.graphs[shapes]
+            self.recorded[shapes] = static, *self._record(static)
+        static, replay, result = self.recorded[shapes]
         for buffer, tensor in zip(static, lesson, strict=True):
             if buffer is not None and tensor is not None:
                 buffer.copy_(tensor)
-        return replay()
+        replay()
+        return result
 
-    def _record(self, static: Lesson) -> Callable[[], Tensor]:
+    def _record(self, static: Lesson) -> tuple[graphs.Step, Tensor]:
         """Warming up takes real steps, which are undone in place, where the graph points."""
         before = {id(tensor): tensor.detach().clone() for tensor in self._state()}
-        replay = capture(lambda: self.step(static))
+        results: list[Tensor] = []
+        with (
+            torch.random.fork_rng([self.device] if self.device.type == "cuda" else []),
+            graphs.side_stream(self.device),
+        ):
+            for _ in range(_WARM_UP_STEPS):
+                self.step(static)
+            replay = graphs.record(lambda: results.append(self.step(static)))
         for tensor in self._state():
             if id(tensor) in before:
                 tensor.detach().copy_(before[id(tensor)])
             else:
                 tensor.zero_()
-        return replay
+        return replay, results[0]
 
     def _state(self) -> list[Tensor]:
         return [*self.parameters, *(tensor for state in self.optimizer.state.values() for tensor in state.values())]
-
-
-def capture(step: Callable[[], Tensor]) -> Callable[[], Tensor]:
-    stream, graph, random_state = torch.cuda.Stream(), torch.cuda.CUDAGraph(), torch.cuda.get_rng_state()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        for _ in range(_WARM_UP_STEPS):
-            step()
-    torch.cuda.current_stream().wait_stream(stream)
-    with torch.cuda.graph(graph, stream=stream):
-        result = step()
-    torch.cuda.set_rng_state(random_state)
-
-    def replay() -> Tensor:
-        graph.replay()
-        return result
-
-    return replay
 
 
 def worth_compiling(steps: float) -> bool:

@@ -25,20 +25,21 @@ class GuidedDecoder:
         segments: Tensor,
         contexts: Tensor,
         settings: Tensor,
+        beams: int,
     ) -> None:
         self.model, self.steering, self.settings = model, steering, settings
         self.guided = (steering.guided_until[settings] > 0).nonzero()[:, 0]
         contexts = torch.cat([contexts, contexts[self.guided]])
         settings = torch.cat([settings, torch.full_like(self.guided, steering.unsteered)])
-        self.decoder = SteeredDecoder(model, steering, encoded, segments, contexts, settings)
+        self.decoder = SteeredDecoder(model, steering, encoded, segments, contexts, settings, beams)
 
-    def step(self, ids: Tensor, forbid: Callable[[Tensor], None]) -> Tensor:
-        """[R, T] new inputs to [R, V]. `forbid` edits the log-probabilities first, so guidance cannot undo it."""
-        decoded = self.decoder(torch.cat([ids, ids[self.guided]]))
-        steered, plain = self._log_probs(decoded[:, -1].contiguous()).tensor_split([len(ids)])
+    def step(self, ids: Tensor, positions: Tensor, span: int, forbid: Callable[[Tensor], None]) -> Tensor:
+        """[R, T * B] new inputs to [R, B, V]. `forbid` acts before guidance, which cannot undo it."""
+        decoded = self.decoder(self._with_twins(ids), positions, span)[:, -len(self.decoder.beams) :]
+        steered, plain = self._log_probs(decoded.contiguous()).tensor_split([len(ids)])
         forbid(steered)
         if len(self.guided):
-            strength = self.steering.guidance[self.settings[self.guided], self.decoder.position - 1, None]
+            strength = self.steering.guidance[self.settings[self.guided], positions[-1:], None, None]
             own = steered[self.guided]
             implausible = own < own.amax(-1, keepdim=True) + _PLAUSIBLE
             guided = _pushed(own, plain, strength).masked_fill_(implausible, -torch.inf).log_softmax(-1)
@@ -47,7 +48,7 @@ class GuidedDecoder:
 
     def score(self, ids: Tensor, labels: Tensor) -> Tensor:
         """Each label's log-probability, [R, T]. No token is cut as implausible, so that all stay finite."""
-        decoded = self.decoder(torch.cat([ids, ids[self.guided]]))
+        decoded = self.decoder.read(self._with_twins(ids))
         twins, scores = self._twins(), torch.zeros(labels.shape, device=labels.device)
         size = max(1, _LOGITS_AT_ONCE // self.model.architecture.vocabulary_size)
         for places in (labels != IGNORED).nonzero().split(size):
@@ -60,10 +61,17 @@ class GuidedDecoder:
             scores[rows, positions] = log_probs.gather(1, labels[rows, positions, None])[:, 0]
         return scores
 
-    def keep(self, rows: Tensor) -> None:
+    def follow(self, parents: Tensor, length: Tensor) -> None:
+        self.decoder.follow(self._with_twins(parents), length)
+
+    def keep(self, rows: Tensor, position: int) -> None:
+        """Goes on with these rows, and with the twins of those that are guided at `position` or later."""
         twins, self.settings = self._twins()[rows], self.settings[rows]
-        self.guided = (self.steering.guided_until[self.settings] > self.decoder.position).nonzero()[:, 0]
+        self.guided = (self.steering.guided_until[self.settings] > position).nonzero()[:, 0]
         self.decoder.keep(torch.cat([rows, twins[self.guided]]))
+
+    def _with_twins(self, rows: Tensor) -> Tensor:
+        return torch.cat([rows, rows[self.guided]]) if len(self.guided) else rows
 
     def _twins(self) -> Tensor:
         places = torch.arange(len(self.guided), device=self.guided.device) + len(self.settings)

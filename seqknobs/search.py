@@ -1,55 +1,123 @@
-"""The decoding loops: one response a row, or several beams. A search leaves the batch as soon as it ends."""
+"""The decoding loops: one response a row, or several beams.
 
-from functools import partial
+A step is two halves, `propose` and `commit`, that keep their shapes and change tensors only in place. On a GPU each is
+replayed as a CUDA graph. All that depends on values happens between them, in `run`.
+"""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from seqknobs import graphs
 from seqknobs.decoding import Decoding
 from seqknobs.guidance import GuidedDecoder
 from seqknobs.randomness import fold
-from seqknobs.sampling import Draws, draw
+from seqknobs.sampling import Draws
+from seqknobs.steered import GROWTH
 
 # Where a temperature that compounds leaves the range of float64.
 _LOWEST_SCORE = -1e250
+# Recording anew costs about as much as a few steps, which only the loss of many rows wins back.
+_ROWS_WORTH_RECORDING_ANEW = 256
+
+
+class _Form(NamedTuple):
+    """The Python values that a step depends on. Its graphs hold for as long as these do."""
+
+    span: int = 0
+    """The positions that self-attention reads."""
+    unread: int = 0
+    forces_eos: bool = False
+    drops: int = 0
+    """How often rows were dropped, which replaces the tensors."""
 
 
 class Search:
-    """N searches of `num_beams` rows each. `prompt` is the decoder's start token and any forced BOS."""
+    """N searches of B beams each. `prompt` is the decoder's start token and any forced BOS."""
 
     def __init__(self, decoder: GuidedDecoder, decoding: Decoding, prompt: list[int], eos: int, keys: Tensor) -> None:
-        self.decoder, self.decoding, self.eos = decoder, decoding, eos
+        self.decoder, self.decoding, self.eos, self.prompt_length = decoder, decoding, eos, len(prompt)
         self.device, self.limit = keys.device, decoding.max_new_tokens + 1
+        self.records = graphs.can_record(self.device)
         self.searches = torch.arange(len(keys), device=self.device)
-        self.keys = fold(keys[:, None], torch.arange(decoding.num_beams, device=self.device))  # [N, beams]
-        self.tokens = keys.new_tensor(prompt).expand(self.keys.numel(), -1)  # [R, length]
-        self.results = keys.new_full((len(keys), self.limit), eos)
-        self.results[:, : len(prompt)] = keys.new_tensor(prompt)
+        self.live = torch.ones_like(keys, dtype=torch.bool)
+        self.keys = fold(keys[:, None], torch.arange(decoding.num_beams, device=self.device))  # [N, B]
+        self.results = keys.new_tensor((prompt + [eos] * self.limit)[: self.limit]).repeat(len(keys), 1)
+        self.tokens = self.results[:, None].repeat(1, decoding.num_beams, 1)  # [N, B, limit]
+        self.length = keys.new_tensor([len(prompt)])  # of the tokens so far
+        self.form, self.drops = _Form(), 0
 
     def run(self) -> list[list[int]]:
         """The new tokens of each search, up to and including EOS."""
-        while len(self.searches) and self.tokens.shape[1] < self.limit:
-            self.advance()
-        rows = self.results[:, 1:].tolist()
+        with graphs.side_stream(self.device):
+            repeats = 0
+            for length in range(self.prompt_length, self.limit):
+                self.form, earlier = self._form(length), self.form
+                repeats = repeats + 1 if self.form == earlier else 0
+                if repeats == 0:
+                    halves: list[graphs.Step] = [self.propose, self.commit]
+                elif repeats == 1 and self.records:
+                    halves = [graphs.record(half) for half in halves]
+                propose, commit = halves
+                propose()
+                self.draws.settle()
+                commit()
+                if not (live := int(self.live.sum())) or length + 1 == self.limit:
+                    break
+                if self._worth_dropping(live) or length in self.decoder.steering.guidance_ends:
+                    self.keep(_filling_holes(self.live), length)
+            rows = self.results[:, 1:].tolist()
         return [row[: row.index(self.eos) + 1] if self.eos in row else row for row in rows]
 
-    def advance(self) -> None:
-        tokens = self.draw(1).tokens
-        self.results[self.searches, self.tokens.shape[1]] = tokens[:, 0]
-        live = _filling_holes(tokens[:, 0] != self.eos)
-        self.proceed(live, live, tokens[live])
+    def propose(self) -> None:
+        """Decodes the unread tokens, and draws what may follow each beam."""
+        vars(self).pop("draws", None)  # They hold the last step's logits.
+        positions = self.length + torch.arange(-self.form.unread, 0, device=self.device)
+        ids = self.tokens.index_select(2, positions).mT.flatten(1)
+        scores = self.decoder.step(ids, positions, self.form.span, self._forbid).flatten(0, 1)
+        if self.decoding.temperature:
+            scores.div_(self.decoding.temperature)
+        beams, keys = self.decoding.num_beams, fold(self.keys.flatten(), self.length)
+        # Looking further is done outside of a graph, so with one it should be rare.
+        self.draws = Draws(scores, keys, 1 if beams == 1 else 2 * beams, self.decoding, 256 if self.records else 32)
 
-    def draw(self, count: int) -> Draws:
-        unread = self.tokens[:, self.decoder.decoder.position :]
-        log_probs = self.decoder.step(unread, partial(_forbid, self.tokens, self.decoding, self.eos))
-        return draw(log_probs, fold(self.keys.flatten(), self.tokens.shape[1]), count, self.decoding)
+    def commit(self) -> None:
+        self.tokens.index_copy_(2, self.length, self.draws.tokens[..., None])
+        self.results.index_copy_(0, self.searches, self.tokens[:, 0])
+        self.live &= self.draws.tokens[:, 0] != self.eos
+        self.length += 1
 
-    def proceed(self, live: Tensor, rows: Tensor, tokens: Tensor) -> None:
-        """Goes on with the `live` searches, whose new rows are `rows` with `tokens` appended."""
-        self.searches, self.keys = self.searches[live], self.keys[live]
-        self.tokens = torch.cat([self.tokens[rows], tokens.view(-1, 1)], 1)
-        if len(rows) and self.tokens.shape[1] < self.limit:
-            self.decoder.keep(rows)
+    def keep(self, rows: Tensor, position: int) -> None:
+        self.searches, self.live = self.searches[rows], self.live[rows]
+        self.keys, self.tokens = self.keys[rows], self.tokens[rows]
+        self.decoder.keep(rows, position)
+        self.drops += 1
+
+    def _form(self, length: int) -> _Form:
+        span = min(-(-length // GROWTH) * GROWTH, self.limit - 1) if self.records else length
+        unread = length if length == self.prompt_length else 1
+        return _Form(span, unread, self.decoding.force_eos and length + 1 == self.limit, self.drops)
+
+    def _worth_dropping(self, live: int) -> bool:
+        ended = len(self.live) - live
+        if self.records:
+            return ended >= live and ended * self.decoding.num_beams >= _ROWS_WORTH_RECORDING_ANEW
+        return ended > 0
+
+    def _forbid(self, log_probs: Tensor) -> None:
+        """`log_probs` is [N, B, V]."""
+        size = self.decoding.no_repeat_ngram_size
+        if 0 < size <= self.form.span:
+            ngrams = self.tokens[..., : self.form.span].unfold(2, size, 1)
+            last = (self.length + torch.arange(1 - size, 0, device=self.device)).clamp(min=0)
+            begun = (ngrams[..., :-1] == self.tokens.index_select(2, last)[:, :, None]).all(-1)
+            written = torch.arange(size, self.form.span + 1, device=self.device) <= self.length
+            log_probs.scatter_add_(2, ngrams[..., -1], torch.where(begun & written, -torch.inf, 0.0))
+        if self.decoding.min_new_tokens:
+            log_probs[..., self.eos].masked_fill_(self.length <= self.decoding.min_new_tokens, -torch.inf)
+        if self.form.forces_eos:
+            log_probs.fill_(-torch.inf)[..., self.eos].zero_()
 
 
 class BeamSearch(Search):
@@ -62,40 +130,46 @@ class BeamSearch(Search):
         self.scores = self.finished.clone()
         self.scores[:, : decoding.num_beams if self.compounds else 1] = 0
 
-    def advance(self) -> None:
-        beams, length = self.decoding.num_beams, self.tokens.shape[1]
-        rows, tokens, scores = self._candidates()
-        ending = (tokens == self.eos) | (length + 1 == self.limit)
-        penalty = length**self.decoding.length_penalty
-        self._finish(rows, tokens, (scores / penalty).masked_fill_(~ending, -torch.inf)[:, :beams])
+    def commit(self) -> None:
+        beams = self.decoding.num_beams
+        parents, scores, tokens = self._candidates()
+        sequences = self.tokens.gather(1, parents[..., None].expand(-1, -1, self.limit))
+        sequences.index_copy_(2, self.length, tokens[..., None])
+        ending = (tokens == self.eos) | (self.length + 1 == self.limit)
+        penalty = self.length.double() ** self.decoding.length_penalty
+        self._finish(sequences, torch.where(ending & self.live[:, None], scores / penalty, -torch.inf)[:, :beams])
 
-        scores, order = scores.masked_fill_(ending, -torch.inf).sort(descending=True, stable=True)
-        worst = self.finished[:, -1]
+        scores, order = scores.masked_fill(ending, -torch.inf).sort(descending=True, stable=True)
+        order, worst = order[:, :beams], self.finished[:, -1]
         going = scores[:, 0] / penalty > worst
-        live = _filling_holes(going & worst.isinf() if self.decoding.early_stopping else going)
-        self.scores, self.finished, order = scores[live, :beams], self.finished[live], order[live, :beams]
-        self.proceed(live, rows[live].gather(1, order).flatten(), tokens[live].gather(1, order))
+        self.live &= going & worst.isinf() if self.decoding.early_stopping else going
+        self.scores.copy_(scores[:, :beams])
+        self.tokens.copy_(sequences.gather(1, order[..., None].expand_as(self.tokens)))
+        self.decoder.follow(parents.gather(1, order), self.length)
+        self.length += 1
+
+    def keep(self, rows: Tensor, position: int) -> None:
+        super().keep(rows, position)
+        self.scores, self.finished = self.scores[rows], self.finished[rows]
 
     def _candidates(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The rows, tokens and total scores of twice as many continuations as beams, best first."""
-        searches, beams = self.scores.shape
-        count, before = 2 * beams, self.scores.view(-1, 1)
+        """The beams, total scores and tokens of twice as many continuations as beams, best first."""
+        draws, before = self.draws, self.scores.view(-1, 1)
+        searches, count = len(self.scores), draws.tokens.shape[1]
         if self.compounds:
             before = torch.where(before.isinf(), before, (before / self.decoding.temperature).clamp(min=_LOWEST_SCORE))
-        draws = self.draw(count)
         chosen = (before + draws.ranks).view(searches, -1).argsort(dim=-1, descending=True, stable=True)[:, :count]
         totals = (before + draws.scores).view(searches, -1).gather(1, chosen)
         scores, order = totals.sort(descending=True, stable=True)
         chosen = chosen.gather(1, order)
-        rows = chosen // count + beams * torch.arange(searches, device=self.device)[:, None]
-        return rows, draws.tokens.view(searches, -1).gather(1, chosen), scores
+        return chosen // count, scores, draws.tokens.view(searches, -1).gather(1, chosen)
 
-    def _finish(self, rows: Tensor, tokens: Tensor, scores: Tensor) -> None:
-        best, place = scores.max(1)
-        better = (best > self.finished[:, 0]).nonzero()[:, 0]
-        responses = torch.cat([self.tokens[rows[better, place[better]]], tokens[better, place[better], None]], 1)
-        self.results[self.searches[better], : responses.shape[1]] = responses
-        self.finished = torch.cat([self.finished, scores], 1).topk(scores.shape[1]).values
+    def _finish(self, sequences: Tensor, scores: Tensor) -> None:
+        best, place = scores.max(1, keepdim=True)
+        response = sequences.gather(1, place[..., None].expand(-1, -1, self.limit))[:, 0]
+        earlier = self.results[self.searches]
+        self.results.index_copy_(0, self.searches, torch.where(best > self.finished[:, :1], response, earlier))
+        self.finished.copy_(torch.cat([self.finished, scores], 1).topk(scores.shape[1]).values)
 
 
 def _filling_holes(live: Tensor) -> Tensor:
@@ -103,15 +177,3 @@ def _filling_holes(live: Tensor) -> Tensor:
     places = live.nonzero()[:, 0]
     order = torch.arange(len(places), device=live.device)
     return order.masked_scatter_(~live[: len(places)], places[places >= len(places)])
-
-
-def _forbid(tokens: Tensor, decoding: Decoding, eos: int, log_probs: Tensor) -> None:
-    length, size = tokens.shape[1], decoding.no_repeat_ngram_size
-    if 0 < size <= length:
-        ngrams = tokens.unfold(1, size, 1)
-        rows, starts = (ngrams[..., :-1] == tokens[:, None, length - size + 1 :]).all(-1).nonzero(as_tuple=True)
-        log_probs[rows, ngrams[rows, starts, -1]] = -torch.inf
-    if length <= decoding.min_new_tokens:
-        log_probs[:, eos] = -torch.inf
-    if decoding.force_eos and length == decoding.max_new_tokens:
-        log_probs.fill_(-torch.inf)[:, eos] = 0

@@ -161,8 +161,8 @@ class Steerer:
         return passes
 
     def _decoder(self, batch: Batch, encoded: Tensor, steering: Steering, settings: int, beams: int) -> GuidedDecoder:
-        rows = torch.arange(len(batch) * settings, device=self.device).repeat_interleave(beams)
-        return GuidedDecoder(self.model, steering, encoded, batch.segments, rows // settings, rows % settings)
+        rows = torch.arange(len(batch) * settings, device=self.device)
+        return GuidedDecoder(self.model, steering, encoded, batch.segments, rows // settings, rows % settings, beams)
 
     def _generate(
         self, batch: Batch, encoded: Tensor, steering: Steering, seeds: list[int], decoding: Decoding

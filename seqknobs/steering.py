@@ -48,7 +48,8 @@ class Steering:
         self.lenders, self.steps, self.segments = lenders, steps, segments
         self.positions = len(steps)
         self.guidance = self._tensor(guidance)  # [K, P]
-        self.guided_until = self._tensor(((guidance > 0) * np.arange(1, len(steps) + 1)).max(1))  # [K]
+        ends = ((guidance > 0) * np.arange(1, len(steps) + 1)).max(1)
+        self.guided_until, self.guidance_ends = self._tensor(ends), set(ends.tolist())  # [K], and the same on the host
 
         codes = [lenders.code(knobs.code) if knobs.code else None for knobs in settings]
         distinct = {id(code): code for code in codes if code is not None}

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from seqknobs import Decoding, InputError, Knobs, Steerer
 from seqknobs.randomness import fold
-from seqknobs.sampling import draw
+from seqknobs.sampling import Draws, largest
 from tests.tiny import dialogues, documents, theirs
 
 
@@ -69,7 +69,7 @@ def test_the_nucleus_is_exact_however_wide(spread, top_p):
     log_probs = (spread * torch.randn(1, 600, generator=torch.Generator().manual_seed(1))).log_softmax(-1)
     expected = transformers.TopPLogitsWarper(top_p)(None, log_probs / 0.7).softmax(-1)[0].double()
     keys = fold(torch.arange(8000), 0)
-    tokens = draw(log_probs.repeat(len(keys), 1), keys, 1, Decoding(top_p=top_p)).tokens[:, 0]
+    tokens = Draws(log_probs.repeat(len(keys), 1) / 0.7, keys, 1, Decoding(top_p=top_p), 32).settle().tokens[:, 0]
     counts = tokens.bincount(minlength=600)
     assert counts[expected == 0].sum() == 0 and counts[expected > 0.0012].min() > 0
     common = expected > 0.001
@@ -80,6 +80,15 @@ def test_the_nucleus_is_exact_however_wide(spread, top_p):
         ).pvalue
         > 1e-3
     )
+
+
+@given(size=st.integers(1, 3000), count=st.integers(1, 9), seed=st.integers(0, 99))
+def test_the_largest_are_those_of_topk(size, count, seed):
+    scores = torch.randn(3, size + count, generator=torch.Generator().manual_seed(seed))
+    scores[0, -1], scores[1, 1:] = 9, -torch.inf
+    values, tokens = largest(scores, count)
+    assert values.equal(scores.topk(count).values) and values.equal(scores.gather(1, tokens))
+    assert all(len(set(row)) == count for row in tokens.tolist())
 
 
 def copies(count):

@@ -85,7 +85,9 @@ def test_cached_steps_equal_one_uncached_pass(tiny, family):
     batch, rows = steerer.blueprint.encode(documents(3))[:], torch.arange(3)
     steering = steerer.steering([Knobs()], batch.segment_names, batch.labels.shape[1])
     decoder = SteeredDecoder(steerer.model, steering, steerer.encode(batch), batch.segments, rows, rows * 0)
-    steps = torch.cat([decoder(ids) for ids in batch.decoder_input_ids.tensor_split([2, 3, 4, 5], dim=1)], 1)
+    ids = batch.decoder_input_ids
+    parts = torch.arange(ids.shape[1]).tensor_split([2, 3, 4, 5])
+    steps = torch.cat([decoder(ids[:, positions], positions, int(positions[-1]) + 1) for positions in parts], 1)
     assert difference(steerer.model.logits(steps), our_logits(steerer.model, batch)) < 1e-4
 
 

@@ -11,7 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from datamodules.objectives import OBJECTIVES
 from lightning_modules import replay
 from lightning_modules.learner import Learner
-from seqknobs import Layout, Steerer, storage
+from seqknobs import Layout, Steerer, graphs, storage
 from seqknobs.model.stacking import stack
 from seqknobs.variant import Variant
 from seqknobs_lab import main
@@ -154,11 +154,7 @@ def test_the_replayed_step_equals_the_eager_one_without_a_gpu(tiny, data, tmp_pa
     options = ["--trainer.max_steps=12", "--model.dropout=0", "--checkpoints.every_n_steps=3"]
     eager, captures = fit(tmp_path / "eager", tiny("t5", layers=1), data, *options), []
 
-    def capture(step):
-        captures.append([step(), step()])
-        return step
-
-    monkeypatch.setattr(replay, "capture", capture)
+    monkeypatch.setattr(graphs, "record", lambda step: captures.append(step()) or step)
     monkeypatch.setattr(Learner, "replays", True)
     with pytest.raises(ConnectionAbortedError):
         crash = [f"--trainer.callbacks={Crash.__module__}.Crash", "--trainer.callbacks.step=4"]

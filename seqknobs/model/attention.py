@@ -1,5 +1,6 @@
 """Self- and cross-attention, with a preallocated cache and one copy of each context's keys and values."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from torch import Tensor, nn
@@ -14,32 +15,30 @@ _LONGEST_UNFUSED = 256
 
 
 class Cache:
-    """One layer's self-attention keys and values, for rows that may be reordered or dropped between steps."""
+    """One layer's self-attention keys and values, for rows that may be dropped between steps."""
 
-    def __init__(self, capacity: int) -> None:
-        self.capacity, self.length = capacity, 0
+    def __init__(self, growth: int) -> None:
+        self.growth = growth
         self.store: Tensor | None = None  # [2, R, H, capacity, d]
 
-    def extend(self, keys_values: Tensor) -> Tensor:
-        _, rows, heads, length, width = keys_values.shape
-        if self.store is None:
-            self.store = keys_values.new_empty(2, rows, heads, self.capacity, width)
-        self.store[:, :rows, :, self.length : self.length + length] = keys_values
-        self.length += length
-        return self.store[:, :rows, :, : self.length]
+    def extend(self, keys_values: Tensor, places: Tensor, span: int) -> Tensor:
+        """Writes at `places`, and returns the first `span` places. Those not yet written are 0."""
+        store = keys_values[:, :, :, :0] if self.store is None else self.store[:, : keys_values.shape[1]]
+        if span > store.shape[3]:
+            store = self.store = F.pad(store, (0, 0, 0, span + -span % self.growth - store.shape[3])).contiguous()
+        return store.index_copy_(3, places, keys_values)[:, :, :, :span]
 
     def move(self, sources: Tensor, targets: Tensor) -> None:
         if self.store is not None:
-            filled = self.store[:, :, :, : self.length]
-            filled.index_copy_(1, targets, filled.index_select(1, sources))
+            self.store.index_copy_(1, targets, self.store.index_select(1, sources))
 
 
 class Context(NamedTuple):
     """What a layer's cross-attention reads. A context's beams, seeds and settings are all queries on one copy."""
 
     keys_values: Tensor  # [2, C, H, S, d]
-    mask: Tensor | None  # [C, 1, G * T, S]; or [C, 1, 1, S] with no slots
-    slots: Tensor | None = None  # [R]: each row's place in the C x G grid, which may have holes
+    mask: Tensor | None  # [C, 1, G * T, S], or [C, 1, 1, S] if the queries share it
+    slots: Tensor | None = None  # [R]: each row's place in the C x G grid, if they do not fill it in order
 
 
 class Attention(nn.Module):
@@ -74,11 +73,12 @@ class SelfAttention(Attention):
         super().__init__(architecture, side)
         self.query_key_value = Linear(architecture.width, 3 * self.inner, architecture.linear_bias)
 
-    def forward(self, x: Tensor, mask: Tensor | None, cache: Cache | None = None) -> Tensor:
+    def forward(self, x: Tensor, mask: Tensor | None, cached: Callable[[Tensor], Tensor] | None = None) -> Tensor:
+        """`cached` turns the new keys and values into all of them."""
         projected = self.split_heads(self.query_key_value(x))
         queries, keys, values = projected.unbind()
-        if cache is not None:
-            keys, values = cache.extend(projected[1:]).unbind()
+        if cached is not None:
+            keys, values = cached(projected[1:]).unbind()
         return self.output(self.attend(queries, keys, values, mask))
 
 

@@ -128,7 +128,7 @@ class Study:
         devices: As in Lightning. Each gets its own models.
         num_nodes: As in Lightning.
         precision: Of training. By default bf16-mixed on a GPU and 32-true on a CPU.
-        cuda_graph: On a GPU, replay each whole step of the mini models as a CUDA graph.
+        cuda_graph: On a GPU, replay each whole training step as a CUDA graph.
         dry_run: Print the plan, and do nothing.
     """
 

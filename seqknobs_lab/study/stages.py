@@ -101,7 +101,7 @@ class Stages:
             learning_rate=condition.learning_rate or settings.learning_rate,
             warmup_steps=settings.warmup_steps,
             members=members,
-            cuda_graph=self.study.cuda_graph and not condition.pretrained,
+            cuda_graph=self.study.cuda_graph,
         )
         probe = CtxAugProbe(decoding=settings.probe_decoding, share=settings.probe_share, growth=settings.probe_growth)
         data = DialogueData(self.study.data, settings.batch_size, limit=settings.limit)
