@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from seqknobs.model.transformer import IGNORED, Transformer
+from seqknobs.sampling import cpu_parts
 from seqknobs.steered import SteeredDecoder
 from seqknobs.steering import Steering
 
@@ -32,11 +33,17 @@ class GuidedDecoder:
         contexts = torch.cat([contexts, contexts[self.guided]])
         settings = torch.cat([settings, torch.full_like(self.guided, steering.unsteered)])
         self.decoder = SteeredDecoder(model, steering, encoded, segments, contexts, settings, beams)
+        self.room = torch.empty(0, dtype=torch.float32, device=encoded.device)
 
     def step(self, ids: Tensor, positions: Tensor, span: int, forbid: Callable[[Tensor], None]) -> Tensor:
         """[R, T * B] new inputs to [R, B, V]. `forbid` acts before guidance, which cannot undo it."""
         decoded = self.decoder(self._with_twins(ids), positions, span)[:, -len(self.decoder.beams) :]
-        steered, plain = self._log_probs(decoded.contiguous()).tensor_split([len(ids)])
+        if len(self.room) < len(decoded):
+            self.room = self.room.new_empty(*decoded.shape[:2], self.model.architecture.vocabulary_size)
+        log_probs = self.room[: len(decoded)]
+        for part, out in cpu_parts(decoded.flatten(0, 1), log_probs.flatten(0, 1), _LOGITS_AT_ONCE):
+            torch.log_softmax(out.copy_(self.model.logits(part.contiguous())), -1, out=out)
+        steered, plain = log_probs.tensor_split([len(ids)])
         forbid(steered)
         if len(self.guided):
             strength = self.steering.guidance[self.settings[self.guided], positions[-1:], None, None]
