@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from seqknobs.errors import InputError
 from seqknobs.hub import load_tokenizer, quiet_transformers
+from seqknobs.model.linear import Linear
 
 _CPU_BATCH_TOKENS, _ACCELERATOR_BATCH_TOKENS = 1024, 8192
 _ENTRY_BYTES = 256  # What Python spends on one remembered verdict, beyond its text and numbers.
@@ -58,6 +59,9 @@ class Judge(ABC):
         )
         if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
             raise InputError(f"The judge {self.name!r} is not {kind}: it has no weights for {missing[0]}.")
+        for module in model.modules():
+            if type(module) is torch.nn.Linear:
+                module.__class__ = Linear  # The same weights, and faster on a CPU.
         return model.eval().requires_grad_(False)
 
     def load_tokenizer(self, **options: Any) -> Any:
