@@ -1,6 +1,6 @@
-"""Reading documents from a folder, a JSON Lines file or a `datasets` name, and cleaning them into sentences."""
+"""Reading documents from a folder, a file of records or a `datasets` name, and cleaning them into sentences."""
 
-import json
+import logging
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -10,17 +10,18 @@ from typing import Any
 
 from seqknobs.errors import InputError
 from seqknobs.examples import optional_text
-from seqknobs.files import read_text
+from seqknobs.files import read_records, read_text
+from seqknobs.limits import DOCUMENT_CHARACTERS
 from seqknobs.sentences import split_sentences
 
-_DATASET_NAME = re.compile(r"(\w[\w.-]*)/[\w.-]+(?<!\.jsonl)(?<!\.json)(?<!\.txt)(:[\w.-]+)?")
+_DATASET_NAME = re.compile(r"(\w[\w.-]*)/[\w.-]+(?<!\.jsonl)(?<!\.json)(?<!\.parquet)(?<!\.txt)(:[\w.-]+)?", re.I)
 _DATASET_SUFFIXES = (".parquet", ".arrow", ".jsonl")
 
 _BOOK_START = re.compile(r"\*\*\* ?START OF TH(?:E|IS) PROJECT GUTENBERG.*")
 _BOOK_END = re.compile(r"\n(?:\*\*\* ?END OF TH(?:E|IS) PROJECT GUTENBERG|End of (?:[Tt]he |this )?Project Gutenberg)")
 _CREDIT_OPENINGS = ("Produced by", "E-text prepared", "Transcribed from", "Transcriber", "[Transcriber", "[Illustra")
-_CLOSERS = "\"'”’»)]」"
-_FINAL_MARKS = tuple(".?!…。？！؟")
+_CLOSERS = "\"'”’»)]」』）"
+_FINAL_MARKS = tuple(".?!…。？！؟।॥۔።։")
 _PUNCTUATION_OR_DIGIT = re.compile(r"[^\w\s]|[\d_]")
 
 
@@ -40,7 +41,8 @@ class Source:
         if path.is_file():
             if path.suffix.lower() == ".txt":
                 raise InputError(f"{source} is one document, so none can be held out. Give a folder, one book a file.")
-            return cls(_read_lines(path), _stamp([path]))
+            records = read_records(path, DOCUMENT_CHARACTERS)
+            return cls((_text_of(record, place) for place, record in records), _stamp([path]))
         name = _DATASET_NAME.fullmatch(source)
         if not name or Path(name[1]).exists():
             raise InputError(f"The corpus {source!r} is no file or folder, nor a `datasets` name such as owner/name.")
@@ -51,8 +53,14 @@ class Source:
         visible = (path for path in folder.rglob("*") if "/." not in f"/{path.relative_to(folder).as_posix()}")
         files = sorted(path for path in visible if path.is_file())
         if books := [path for path in files if path.suffix.lower() == ".txt"]:
-            return cls(map(read_text, books), _stamp(books), len(books))
-        if any(path.suffix in _DATASET_SUFFIXES for path in files):
+            if others := sorted(set(files) - set(books)):
+                message = "%s: skipped %d file(s) that are not .txt, such as %s."
+                logging.getLogger("seqknobs").warning(message, folder, len(others), others[0].name)
+            return cls((read_text(book, DOCUMENT_CHARACTERS) for book in books), _stamp(books), len(books))
+        if tables := [path for path in files if path.suffix.lower() in _DATASET_SUFFIXES]:
+            for path in tables:
+                if not path.suffix.islower():
+                    raise InputError(f"`datasets` would skip {path}. Give it the suffix {path.suffix.lower()}.")
             return cls(_stream(str(folder)), _stamp(files))
         raise InputError(f"The corpus {folder} is empty: it holds no .txt files and no `datasets` files.")
 
@@ -62,40 +70,28 @@ def _stamp(files: list[Path]) -> list[Any]:
     return [(name, status.st_size, status.st_mtime_ns, status.st_ctime_ns) for name, status in statuses]
 
 
-def _read_lines(path: Path) -> Iterator[str]:
-    try:
-        lines = path.open("rb")
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    with lines:
-        for number, line in enumerate(lines, 1):
-            if line.strip():
-                try:
-                    record = json.loads(line)
-                except ValueError as error:
-                    raise InputError(f"{path}, line {number}: not a line of UTF-8 JSON ({error}).") from error
-                yield _text_of(record, f"{path}, line {number}")
-
-
 def _stream(name: str, configuration: str | None = None) -> Iterator[str]:
     import datasets
 
     try:
         rows = datasets.load_dataset(name, configuration, split="train", streaming=True)
+        for number, row in enumerate(rows, 1):
+            yield _text_of(row, f"{name}, row {number}")
+    except InputError:
+        raise
     except (OSError, ValueError, RuntimeError) as error:
         raise InputError(f"The corpus {name!r} is no folder of .txt files, and `datasets` says: {error}") from error
-    for number, row in enumerate(rows, 1):
-        yield _text_of(row, f"{name}, row {number}")
 
 
 def _text_of(record: Any, place: str) -> str:
     if not isinstance(record, Mapping) or "text" not in record:
         raise InputError(f"{place}: expected an object with a `text` field, got {record!r:.60}.")
-    return optional_text(record, "text", place) or ""
+    return optional_text(record, "text", place, DOCUMENT_CHARACTERS) or ""
 
 
 def clean(document: str, dropped: Counter[str]) -> list[str]:
     """The sentences that pass the filters of Kew & Sennrich, §3.1. The others are counted in `dropped`, by cause."""
+    document = document.replace("\r\n", "\n").replace("\r", "\n")  # A record's text keeps its own newlines.
     start = _BOOK_START.search(document)
     if start:
         book = _BOOK_END.split(document[start.end() :], maxsplit=1)[0]

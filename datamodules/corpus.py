@@ -11,17 +11,16 @@ from dataclasses import astuple, dataclass
 from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import joblib
 import numpy as np
-from filelock import FileLock
 from tqdm import tqdm
 
 from datamodules.books import Source, clean
 from seqknobs.errors import InputError
-from seqknobs.files import atomic, cache_folder, read_json, read_text, write_text
+from seqknobs.files import cache_folder, make_once, read_json, read_text, turn_to_make, write_text
+from seqknobs.scratch import scratch_folder, writing
 from seqknobs.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -31,7 +30,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("seqknobs")
 
-_VERSION = 1  # Raise it with any change to cleaning or packing, so that older caches are not reused.
+_VERSION = 1  # Raise it with any change to packing, so that older caches are not reused.
+_CLEANING_VERSION = 2  # Raise it with any change to cleaning. A corpus whose clean text stays the same keeps its key.
 _CHUNK_CHARACTERS = 500_000
 _SAMPLE_CHARACTERS = 10_000_000
 
@@ -89,7 +89,7 @@ class Corpus:
         """Prepares a corpus, or reopens it from the cache.
 
         Args:
-            source: A folder of .txt files, a JSON Lines file with a `text` field, or a `datasets` name.
+            source: A folder of .txt files, a file of records with a `text` field, or a `datasets` name.
             vocabulary: A public model's vocabulary. Without one, a BPE is trained on the training documents.
             vocabulary_size: The most tokens in that BPE, not counting its sentinels.
             block_tokens: The most tokens in a block, counting the vocabulary's prefix and suffix.
@@ -101,12 +101,16 @@ class Corpus:
             raise InputError(f"`limit` must leave a document to train on and one to hold out, but is {limit}.")
         opened, root = Source.of(str(source)), cache_folder() / "corpora"
         pointer = _pointer(opened, limit, settings)
-        root.mkdir(parents=True, exist_ok=True)
-        with FileLock(pointer.with_suffix(".lock")):
-            if not (pointer.exists() and (root / read_text(pointer)).exists()):
-                total = opened.count and min(opened.count, limit or opened.count)
-                documents = tqdm(islice(opened.documents, limit), "Cleaning", total, unit=" documents", disable=None)
-                write_text(pointer, _build(str(source), documents, settings, root))
+
+        def is_ready() -> bool:
+            return pointer.exists() and (root / read_text(pointer)).exists()
+
+        if not is_ready():
+            with turn_to_make(pointer):
+                if not is_ready():
+                    total = opened.count and min(opened.count, limit or opened.count)
+                    texts = tqdm(islice(opened.documents, limit), "Cleaning", total, unit=" documents", disable=None)
+                    write_text(pointer, _build(str(source), texts, settings, root))
         corpus = cls(root / read_text(pointer))
         dropped = ", ".join(f"{number:,} {cause}" for cause, number in corpus.dropped.items()) or "nothing"
         sizes = f"{len(corpus.train):,} training blocks ({len(corpus.train.codes):,} tokens), {len(corpus.valid):,}"
@@ -141,13 +145,13 @@ class _Settings:
 
 def _pointer(source: Source, limit: int | None, settings: _Settings) -> Path:
     """Hashing the text takes as long as reading it, so the key is kept here for as long as no file changes."""
-    return cache_folder() / "corpora" / f"{_hash(source.stamp, limit, astuple(settings))}.key"
+    return cache_folder() / "corpora" / f"{_hash(_CLEANING_VERSION, source.stamp, limit, astuple(settings))}.key"
 
 
 def _build(name: str, documents: Iterable[str], settings: _Settings, root: Path) -> str:
     """Reads the source once, into chunks of clean sentences on disk, and packs those. Returns the key."""
-    with TemporaryDirectory(dir=root, prefix=".partial-") as scratch:
-        tasks = ((Path(scratch, str(number)), texts) for number, texts in enumerate(_chunks(documents)))
+    with writing(root), scratch_folder(root) as scratch:
+        tasks = ((scratch / str(number), texts) for number, texts in enumerate(_chunks(documents)))
         cleaned = list(_on_all_cores(_clean_chunk, tasks))
         dropped = sum((chunk.dropped for chunk in cleaned), Counter[str]())
         if not any(len(chunk.hashes) for chunk in cleaned):
@@ -155,14 +159,15 @@ def _build(name: str, documents: Iterable[str], settings: _Settings, root: Path)
         hashes = np.concatenate([chunk.hashes for chunk in cleaned])
         last_held_out = _last_held_out(name, hashes, settings.held_out)
         key = _hash(hashlib.blake2b(hashes.data).hexdigest(), astuple(settings))
-        with FileLock(root / f"{key}.lock"):
-            if not (root / key).exists():
-                with atomic(root / key) as folder:
-                    chunks = [(chunk.path, chunk.hashes <= last_held_out) for chunk in cleaned]
-                    stride = math.ceil(sum(chunk.characters for chunk in cleaned) / _SAMPLE_CHARACTERS)
-                    write_text(folder / "vocabulary.json", json.dumps(_vocabulary(chunks, stride, settings)))
-                    _write_blocks(name, folder, chunks, settings.block_tokens, dropped)
-    return key
+
+        def pack(folder: Path) -> None:
+            chunks = [(chunk.path, chunk.hashes <= last_held_out) for chunk in cleaned]
+            stride = math.ceil(sum(chunk.characters for chunk in cleaned) / _SAMPLE_CHARACTERS)
+            folder.mkdir()
+            (folder / "vocabulary.json").write_text(json.dumps(_vocabulary(chunks, stride, settings)))
+            _write_blocks(name, folder, chunks, settings.block_tokens, dropped)
+
+        return make_once(root / key, pack).name
 
 
 def _last_held_out(name: str, hashes: np.ndarray, held_out: int | float) -> int:
@@ -202,8 +207,8 @@ def _write_blocks(
         bounds = np.concatenate([[0], *parts]).cumsum(dtype=np.int64)
         if len(bounds) == 1:
             raise InputError(f"No sentence in the {split} split of {name} fits in `block_tokens`, {block_tokens}.")
-        bounds.tofile(folder / f"{split}.bounds")
-    write_text(folder / "summary.json", json.dumps({"width": width, "dtype": dtype, "dropped": dropped}))
+        (folder / f"{split}.bounds").write_bytes(bounds.tobytes())
+    (folder / "summary.json").write_text(json.dumps({"width": width, "dtype": dtype, "dropped": dropped}))
 
 
 @dataclass(frozen=True)

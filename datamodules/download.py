@@ -5,14 +5,14 @@ import json
 import os
 import shutil
 from http.client import HTTPException
+from io import BytesIO
 from pathlib import Path
 from urllib.request import urlopen
 
-from filelock import FileLock
 from tqdm.auto import tqdm
 
 from seqknobs.errors import InputError
-from seqknobs.files import atomic, cache_folder
+from seqknobs.files import cache_folder, make_once
 
 OFFICIAL_URL = "https://raw.githubusercontent.com/alexa/Topical-Chat/7c939229cbcf6f55f6977b341a5a2f2fe982d53f/"
 _MIRROR_VARIABLE = "SEQKNOBS_TOPICAL_CHAT_URL"
@@ -23,22 +23,18 @@ def download(name: str) -> Path:
     base = (os.environ.get(_MIRROR_VARIABLE) or OFFICIAL_URL).rstrip("/")
     # A mirror has a folder of its own, so that its files never pass for the official ones.
     target = cache_folder() / "downloads" / hashlib.blake2b(base.encode(), digest_size=8).hexdigest() / name
-    if not target.exists():
-        with FileLock(f"{target}.lock"):
-            if not target.exists():
-                with atomic(target) as path:
-                    _fetch(f"{base}/{name}", path, name)
-    return target
+    return make_once(target, lambda path: path.write_bytes(_fetch(f"{base}/{name}", name)))
 
 
-def _fetch(url: str, path: Path, label: str) -> None:
+def _fetch(url: str, label: str) -> bytes:
     try:
-        with urlopen(url, timeout=60) as reply, path.open("wb") as file:
+        with urlopen(url, timeout=60) as reply, BytesIO() as body:
             size = int(reply.headers.get("Content-Length", 0))
-            with tqdm.wrapattr(file, "write", total=size, desc=f"Downloading {label}") as counted:
+            with tqdm.wrapattr(body, "write", total=size, desc=f"Downloading {label}") as counted:
                 shutil.copyfileobj(reply, counted)
-        # A reply that is cut short, or a proxy's sign-in page, raises nothing above.
-        json.loads(path.read_bytes())
+            # A reply that is cut short, or a proxy's sign-in page, raises nothing above.
+            json.loads(body.getvalue())
+            return body.getvalue()
     except (OSError, HTTPException, ValueError) as error:
         reason = "the reply is cut short or is not JSON" if isinstance(error, json.JSONDecodeError) else error
         raise InputError(

@@ -3,19 +3,22 @@
 import fnmatch
 import hashlib
 import logging
+import re
 from collections import Counter
 from functools import cached_property
 from pathlib import Path
 
 from datamodules.topical_chat import CLONE_FOLDERS, TopicalChat, clone_splits
 from seqknobs.errors import InputError
-from seqknobs.examples import Example, split_speaker
+from seqknobs.examples import Example, given, split_speaker
 from seqknobs.files import read_records
 from seqknobs.sentences import is_question, split_sentences
 
 log = logging.getLogger("seqknobs")
 
 _OTHER_NAMES = {"valid": ("valid_freq", "validation", "val", "dev"), "test": ("test_freq",)}
+_SUFFIXES = (".json", ".jsonl", ".ndjson", ".parquet")
+_SHARD = re.compile(r"(.+?)(?:-\d{5}-of-(\d{5})(?:-[0-9a-f]+)?)?")  # as the Hugging Face hub names them
 _HELD_OUT_SHARE = 0.1
 _SHORTEST_QUESTION = 6
 
@@ -90,14 +93,21 @@ def spread(examples: list[Example], limit: int | None) -> list[Example]:
 
 class _Folder:
     def __init__(self, root: Path) -> None:
-        self._paths = sorted(path for path in root.glob("[!.]*") if path.suffix.lower() in (".json", ".jsonl"))
-        self.names = sorted({path.stem for path in self._paths})
+        self._files: dict[str, list[tuple[Path, int]]] = {}
+        for path in sorted(root.glob("[!.]*")):
+            if path.suffix.lower() in _SUFFIXES and (name := _SHARD.fullmatch(path.stem)):
+                self._files.setdefault(name[1], []).append((path, int(name[2] or 1)))
+        self.names = sorted(self._files)
 
     def load(self, split: str) -> tuple[list[Example], str]:
-        path, *others = (path for path in self._paths if path.stem == split)
-        if others:
-            raise InputError(f"{path} and {others[0]} are both the split {split!r}. Rename one of them.")
-        return _read_examples(path), f"as given in {path}"
+        (first, shards), *others = self._files[split]
+        misfits = [path for path, count in others if count != shards or path.suffix.lower() != first.suffix.lower()]
+        if misfits := misfits or [path for path, _ in others[shards - 1 :]]:
+            raise InputError(f"{first} and {misfits[0]} are both the split {split!r}. Rename one of them.")
+        if len(others) + 1 < shards:
+            raise InputError(f"{first} is one of {shards} files, but the folder has only {len(others) + 1} of them.")
+        examples = _read_examples(*(path for path, _ in self._files[split]))
+        return examples, f"as given in {first}" + f" and {len(others)} more" * bool(others)
 
 
 class _OneFile:
@@ -168,12 +178,17 @@ def _source_at(root: str | Path | None) -> TopicalChat | _Folder | _OneFile:
     return source
 
 
-def _read_examples(path: Path) -> list[Example]:
-    examples = []
+def _read_examples(*paths: Path) -> list[Example]:
+    examples: list[Example] = []
     places: dict[str, str] = {}
-    for place, record in read_records(path):
-        example = Example.of(record, place)
-        if record.get("id") not in (None, "") and places.setdefault(example.id, place) != place:
-            raise InputError(f"{place}: the id {example.id!r} is already used at {places[example.id]}.")
-        examples.append(example)
+    too_short = 0
+    for place, record in (pair for path in paths for pair in read_records(path)):
+        found = Example.all_of(record, place)
+        for example in found if given(record, "id") not in (None, "") else ():
+            if places.setdefault(example.id, place) != place:
+                raise InputError(f"{place}: the id {example.id!r:.60} is already used at {places[example.id]}.")
+        examples += found
+        too_short += not found
+    if too_short:
+        log.warning("%s: dropped %s dialogue(s) with fewer than two turns.", paths[0], f"{too_short:,}")
     return examples

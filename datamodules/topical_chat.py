@@ -9,13 +9,11 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from datamodules import knowledge
 from datamodules.download import download
 from seqknobs.errors import InputError
 from seqknobs.examples import Example
-from seqknobs.files import cache_folder, read_json, read_text, write_text
+from seqknobs.files import cache_folder, make_once, read_json, read_text
 
 CLONE_FOLDERS = ("conversations", "TopicalChatEnriched")
 _OFFICIAL_SPLITS = ("train", "valid_freq", "valid_rare", "test_freq", "test_rare")
@@ -35,12 +33,15 @@ class TopicalChat:
     def load(self, split: str) -> tuple[list[Example], str]:
         """A split's examples, and which knowledge they have."""
         files = self._files(split)
-        prepared = cache_folder() / "examples" / f"{split}-{files.digest()}.json"
-        if not prepared.exists():
-            with FileLock(f"{prepared}.lock"):
-                if not prepared.exists():
-                    write_text(prepared, json.dumps([vars(example) for example in _prepare(files)]))
-        examples = [Example(**{**fields, "turns": tuple(fields["turns"])}) for fields in read_json(prepared)]
+        digest = files.digest()
+
+        def prepare(path: Path) -> None:
+            path.write_text(json.dumps([vars(example) for example in _prepare(files)]), encoding="utf-8")
+            if files.digest() != digest:
+                raise InputError(f"The files of {split} in {self._root} changed while they were read. Try again.")
+
+        prepared = json.loads(read_text(make_once(cache_folder() / "examples" / f"{split}-{digest}.json", prepare)))
+        examples = [Example(**{**fields, "turns": tuple(fields["turns"])}) for fields in prepared]
         return examples, files.knowledge_origin
 
     def _files(self, split: str) -> "_Files":

@@ -2,14 +2,18 @@
 
 import hashlib
 import json
+import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from seqknobs.errors import InputError
+from seqknobs.limits import DIALOGUE_TURNS, TEXT_CHARACTERS
 
 _SPEAKER_TAG = re.compile(r"\s*<speaker([12])>\s?")
+DEFAULT_ID = re.compile(r"[0-9a-f]{16}")
+"""The form of an id that is a hash of the input, which examples may share."""
 
 
 @dataclass(frozen=True)
@@ -31,23 +35,42 @@ class Example:
             return record
         if not isinstance(record, Mapping):
             raise InputError(f"{place}: expected a mapping with `turns` or `source`, got {record!r:.60}.")
-        turns, source = record.get("turns"), record.get("source")
+        turns, source = given(record, "turns"), given(record, "source")
+        if turns is None and isinstance(source, Mapping):
+            # In a table, every row has the segments of all rows.
+            source = {name: text for name, text in source.items() if given(source, name) is not None} or None
         if turns is None and source is None:
-            raise InputError(f"{place}: needs `turns` (a dialogue) or `source` (other text), but has {list(record)}.")
+            raise InputError(
+                f"{place}: needs `turns` (a dialogue) or `source` (other text), but has {given_fields(record):.200}."
+            )
         knowledge = optional_text(record, "knowledge", place) or ""
         target = optional_text(record, "target", place)
         if turns is not None:
-            if not isinstance(turns, list | tuple):
-                raise InputError(f"{place}: `turns` must be a list of texts, got {turns!r:.60}.")
-            turns, source = tuple(_text(turn, "each of `turns`", place) for turn in turns), None
+            turns, source = _texts(turns, "`turns`", place), None
             target = target and split_speaker(target)[1]
         else:
             parts = source if isinstance(source, Mapping) else {"source": source}
             source = {str(name): _text(text, f"`{name}`", place) for name, text in parts.items()}
         # The target stays out of the id, so that giving it does not change the sampled response.
-        content = hashlib.blake2b(json.dumps([turns, knowledge, source]).encode(), digest_size=8).hexdigest()
-        given_id, conversation = (optional_label(record, field, place) for field in ("id", "conversation"))
-        return cls(given_id or content, turns, knowledge, source, target, conversation)
+        name = optional_label(record, "id", place) or _hash([turns, knowledge, source])
+        return cls(name, turns, knowledge, source, target, optional_label(record, "conversation", place))
+
+    @classmethod
+    def all_of(cls, record: Mapping[str, Any], place: str) -> list["Example"]:
+        """A file's record may be a whole `dialogue`, in which each turn after the first is a target."""
+        if given(record, "dialogue") is None or any(given(record, field) is not None for field in ("turns", "source")):
+            return [cls.of(record, place)]
+        turns = _texts(record["dialogue"], "`dialogue`", place)
+        if len(turns) > DIALOGUE_TURNS:
+            raise InputError(f"{place}: `dialogue` has {len(turns):,} turns, but the limit is {DIALOGUE_TURNS:,}.")
+        if given(record, "target") is not None:
+            raise InputError(f"{place}: a `dialogue` holds its own targets. With a `target`, call the history `turns`.")
+        whole = cls.of({**record, "turns": turns}, place)
+        whole = replace(whole, conversation=whole.conversation or whole.id)
+        return [
+            replace(whole, id=f"{whole.id}:{n}", turns=turns[:n], target=split_speaker(turns[n])[1])
+            for n in range(1, len(turns))
+        ]
 
     @property
     def cue(self) -> str:
@@ -66,13 +89,44 @@ def split_speaker(turn: str) -> tuple[int | None, str]:
     return (int(tag[1]), turn[tag.end() :]) if tag else (None, turn)
 
 
-def optional_text(record: Mapping[str, Any], field: str, place: str) -> str | None:
-    return None if record.get(field) is None else _text(record[field], f"`{field}`", place)
+def given(record: Mapping[str, Any], field: str) -> Any:
+    """None for a field that is absent, null or NaN, which is how pandas writes null."""
+    value = record.get(field)
+    return None if isinstance(value, float) and math.isnan(value) else value
 
 
-def _text(value: Any, what: str, place: str) -> str:
+def given_fields(record: Mapping[str, Any]) -> str:
+    return str([field for field in record if given(record, field) is not None])
+
+
+def optional_text(record: Mapping[str, Any], field: str, place: str, most: int = TEXT_CHARACTERS) -> str | None:
+    value = given(record, field)
+    return None if value is None else _text(value, f"`{field}`", place, most)
+
+
+def optional_label(record: Mapping[str, Any], field: str, place: str) -> str | None:
+    value = given(record, field)
+    if value is None or isinstance(value, str):
+        return optional_text(record, field, place)
+    if isinstance(value, bool) or not isinstance(value, int | float) or value % 1 != 0:
+        raise InputError(f"{place}: `{field}` must be text or a whole number, got {value!r:.60}.")
+    if isinstance(value, float) and abs(value) >= 2**53:
+        raise InputError(f"{place}: `{field}` is {value}, a float that has lost its last digits. Save it as text.")
+    return str(int(value))
+
+
+def _texts(values: Any, what: str, place: str) -> tuple[str, ...]:
+    if not isinstance(values, list | tuple):
+        raise InputError(f"{place}: {what} must be a list of texts, got {values!r:.60}.")
+    each = f"each of {what}"
+    return tuple([_text(value, each, place) for value in values])
+
+
+def _text(value: Any, what: str, place: str, most: int = TEXT_CHARACTERS) -> str:
     if not isinstance(value, str):
         raise InputError(f"{place}: {what} must be text, got {value!r:.60}.")
+    if len(value) > most:
+        raise InputError(f"{place}: {what} may have {most:,} characters, but one has {len(value):,}.")
     try:
         value.encode()
     except UnicodeEncodeError as error:
@@ -80,8 +134,5 @@ def _text(value: Any, what: str, place: str) -> str:
     return value
 
 
-def optional_label(record: Mapping[str, Any], field: str, place: str) -> str | None:
-    value = record.get(field)
-    if isinstance(value, int | float) and value % 1 == 0:
-        return str(int(value))
-    return optional_text(record, field, place)
+def _hash(content: Any) -> str:
+    return hashlib.blake2b(json.dumps(content).encode(), digest_size=8).hexdigest()

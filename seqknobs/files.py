@@ -3,14 +3,21 @@
 import json
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from seqknobs.errors import InputError
+from seqknobs.limits import FILE_BYTES, RECORD_CHARACTERS
+from seqknobs.records import json_records, json_value, parquet_records
 from seqknobs.scratch import WriteError, scratch_folder, writing
+from seqknobs.text_file import open_text
+
+_SECONDS_OF_SILENCE = 5
 
 
 def cache_folder() -> Path:
@@ -19,41 +26,26 @@ def cache_folder() -> Path:
     return Path(os.environ.get("SEQKNOBS_CACHE", default)).expanduser()
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, most_bytes: int = FILE_BYTES) -> str:
     """A UTF-8 file's text, without a byte order mark and with plain newlines."""
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: not UTF-8. Save the file as UTF-8.") from error
+    with open_text(path) as file:
+        return file.read_all(most_bytes)
 
 
 def read_json(path: Path) -> Any:
-    return _parse(read_text(path), path, first_line=1)
+    return json_value(read_text(path), path)
 
 
-def read_records(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each object of a JSON Lines file or a JSON array, after its place in the file for error messages."""
-    text = read_text(path)
-    if text.lstrip().startswith("["):
-        records = ((f"item {n}", item) for n, item in enumerate(_parse(text, path, first_line=1), 1))
-    else:
-        lines = enumerate(text.split("\n"), 1)
-        records = ((f"line {n}", _parse(line, path, first_line=n)) for n, line in lines if line.strip())
-    for place, record in records:
-        if not isinstance(record, dict):
-            raise InputError(f"{path}, {place}: expected a JSON object, got {record!r:.60}.")
-        yield f"{path}, {place}", record
-
-
-def _parse(text: str, path: Path, first_line: int) -> Any:
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        line = first_line + error.lineno - 1
-        raise InputError(f"{path}, line {line}: not valid JSON ({error.msg}, column {error.colno}).") from error
+def read_records(path: Path, most_characters: int = RECORD_CHARACTERS) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each object of a JSON Lines file, a JSON array or a Parquet file, after its place for error messages."""
+    if path.suffix.lower() == ".parquet":
+        yield from parquet_records(path, most_characters)
+        return
+    with open_text(path) as file:
+        for place, record in json_records(file, most_characters):
+            if not isinstance(record, dict):
+                raise InputError(f"{place}: expected a JSON object, got {record!r:.60}.")
+            yield place, record
 
 
 @contextmanager
@@ -82,6 +74,30 @@ def _set_aside(folder: Path, successor: Path) -> None:
     names = (folder.with_name(f"{folder.name}.earlier-{n}") for n in count(1))
     earlier = folder.rename(next(name for name in names if not name.exists()))
     logging.getLogger("seqknobs").info("Moved the earlier %s to %s", folder.name, earlier)
+
+
+def make_once(target: Path, make: Callable[[Path], object]) -> Path:
+    """`target`, which one of the processes that ask for it writes, by calling `make` with a path, as in `atomic`."""
+    if not target.exists():
+        with turn_to_make(target):
+            if not target.exists():
+                with atomic(target) as new:
+                    make(new)
+    return target
+
+
+@contextmanager
+def turn_to_make(target: Path) -> Iterator[None]:
+    """Waits while another process makes `target`."""
+    with writing(target):
+        lock = FileLock(target.with_name(f"{target.name}.lock"))
+        try:
+            held = lock.acquire(timeout=_SECONDS_OF_SILENCE)
+        except Timeout:
+            logging.getLogger("seqknobs").info("Waiting for another process to prepare %s", target)
+            held = lock.acquire()
+        with held:
+            yield
 
 
 def write_text(target: Path, text: str) -> None:

@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Literal, get_args
 
 import torch
@@ -46,8 +47,8 @@ class Layout:
         if self.name not in get_args(LayoutName):
             raise InputError(f"Unknown layout {self.name!r}. Choose from {', '.join(get_args(LayoutName))}.")
         for name in ("max_source_tokens", "max_target_tokens"):
-            if getattr(self, name) is not None and getattr(self, name) < 3:
-                raise InputError(f"`{name}` is {getattr(self, name)}, but must be at least 3.")
+            if (limit := getattr(self, name)) is not None and not (isinstance(limit, Integral) and int(limit) >= 3):
+                raise InputError(f"`{name}` is {limit!r}, but must be at least 3, and whole.")
 
     @classmethod
     def of(cls, layout: "Layout | str") -> "Layout":
@@ -64,9 +65,9 @@ class Layout:
         """`start` is the decoder's first input, and `positions` the model's limit. Cuts are counted and logged."""
         names, cut = self.segments(examples), _Cutter()
         if self.name == "plain":
-            rows = list(self._plain_rows(examples, names, vocabulary, cut))
+            rows = list(self._plain_rows(examples, names, vocabulary.source, cut))
         else:
-            rows = list(self._dialogue_rows(examples, vocabulary, cut))
+            rows = list(self._dialogue_rows(examples, vocabulary.source, cut))
         limit = self.max_target_tokens or (None if self.name == "plain" else TARGET_TOKENS)
         room = limit and limit - len(vocabulary.wrap([]))
         labels = [
@@ -83,7 +84,7 @@ class Layout:
         cut.report(len(examples))
         segments = padded([segments for _, segments in rows], HIDDEN)
         return Batch(
-            input_ids=padded([ids for ids, _ in rows], vocabulary.pad),
+            input_ids=padded([ids for ids, _ in rows], vocabulary.source.pad),
             segments=segments,
             decoder_input_ids=padded([[start, *target[:-1]] for target in labels], vocabulary.pad),
             labels=padded(labels, IGNORED),

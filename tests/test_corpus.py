@@ -1,14 +1,20 @@
 import json
 import logging
+import os
 import pickle
 import random
 import shutil
+import signal
 import sys
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 from types import SimpleNamespace
 from unittest.mock import Mock
 
+import pyarrow
+import pyarrow.parquet
 import pytest
 import torch
 from hypothesis import given
@@ -20,6 +26,7 @@ from datamodules.corpus import Corpus
 from seqknobs.errors import InputError
 from seqknobs.files import read_text
 from seqknobs.vocabulary import Vocabulary
+from tests.forks import FORKS, kill, room_for, start, together
 
 WORDS = ["the", "fox", "ran", "over", "café", "quietly", "<mask>", "</s>", "and", "river", "<extra_id_0>"]
 
@@ -71,7 +78,8 @@ def books_of(corpus, split):
 
 
 @pytest.mark.parametrize("marker", ["*** {} OF THIS PROJECT", "***{} OF THE PROJECT", "*** {} OF THE PROJECT"])
-def test_a_gutenberg_book_is_unwrapped_and_filtered(marker):
+@pytest.mark.parametrize("newline", ["\r\n", "\r"])
+def test_a_gutenberg_book_is_unwrapped_and_filtered(marker, newline):
     text = f"""This eBook is free.\n\n{marker.format("START")} GUTENBERG EBOOK FOX ***
 
 Produced by A. Volunteer.
@@ -93,7 +101,7 @@ A note.
 
 {marker.format("END")} GUTENBERG EBOOK FOX ***\n\nThis is the licence."""
     dropped = Counter()
-    assert clean(text.replace("\n", "\r\n"), dropped) == [
+    assert clean(text.replace("\n", newline), dropped) == [
         "Mr. Fox ran over the old bridge.",
         '"Are you there?" she asked.',
         '"I am."',
@@ -113,6 +121,11 @@ def test_unwrapped_lines_are_not_joined_to_headings(repeats):
     lines = ["chapter one", *(" ".join([sentence] * repeats) for sentence in sentences)]
     lines += ["the end"] * (repeats > 1) + ["`` who ? ''"]
     assert clean("\n".join(lines), Counter()) == [s for s in sentences for _ in range(repeats)] + lines[-1:]
+
+
+def test_sentences_of_other_scripts_are_kept():
+    sentences = ["Лиса бежит.", "狐が走る。", "लोमड़ी दौड़ती है।", "لومڑی دوڑتی ہے۔", "ቀበሮው ይሮጣል።"]
+    assert clean("\n".join(sentences), Counter()) == sentences
 
 
 @given(st.text(alphabet="ab A.?!\"' 1\n\r\t_é。", max_size=80))
@@ -207,6 +220,11 @@ def test_every_kind_of_source_gives_the_same_corpus(folder, tmp_path, monkeypatc
     lines.write_text("\r\n\r\n".join(map(json.dumps, rows)) + "\nnot read", encoding="utf-8-sig")
     assert Corpus.prepare(lines, **SMALL, limit=8).key == key
 
+    lines.write_text("\r".join(map(json.dumps, rows)))
+    (array := tmp_path / "my books.JSON").write_text(json.dumps([*rows, {"text": float("nan")}], indent=1))
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), table := tmp_path / "books.PARQUET")
+    assert [Corpus.prepare(path, **SMALL).key for path in (lines, array, table)] == [key] * 3
+
     load = Mock(return_value=iter(rows))
     monkeypatch.setitem(sys.modules, "datasets", SimpleNamespace(load_dataset=load))
     assert [Corpus.prepare("owner/name:en", **SMALL).key for _ in range(2)] == [key, key]
@@ -224,10 +242,21 @@ def test_a_local_dataset_is_streamed(folder, tmp_path, monkeypatch):
     assert Corpus.prepare(tmp_path / "dataset", **SMALL).key == Corpus.prepare(folder, **SMALL).key
 
 
+def test_files_that_would_be_skipped_are_reported(folder, tmp_path, caplog):
+    (folder / "8.epub").touch()
+    Corpus.prepare(folder, **SMALL)
+    assert "skipped 1 file(s) that are not .txt, such as 8.epub" in caplog.text
+    (write_books(tmp_path / "tables", []) / "b.PARQUET").touch()
+    with pytest.raises(InputError, match=r"would skip .*b\.PARQUET"):
+        Corpus.prepare(tmp_path / "tables")
+
+
 def test_the_key_follows_content_and_settings(folder):
     changes = [{}, {"vocabulary_size": 331}, {"block_tokens": 47}, {"held_out": 3}, {"limit": 7}]
     keys = [Corpus.prepare(folder, **SMALL | change).key for change in changes]
+    before = (folder / "0.txt").stat()
     (folder / "0.txt").write_text(TEXTS[0].replace("fox", "cat"), encoding="utf-8")
+    os.utime(folder / "0.txt", ns=(before.st_atime_ns, before.st_mtime_ns))
     assert len({*keys, Corpus.prepare(folder, **SMALL).key}) == len(changes) + 1
 
 
@@ -246,6 +275,60 @@ def test_an_interrupted_run_leaves_no_corpus(folder, cache, monkeypatch):
         Corpus.prepare(folder, **SMALL)
     assert {path.suffix for path in (cache / "corpora").iterdir()} <= {".lock"}
     assert len(Corpus.prepare(folder, **SMALL).train) > 0
+
+
+def stored(corpus):
+    return {path.name: path.read_bytes() for path in corpus.train.stem.parent.iterdir()}
+
+
+@pytest.fixture
+def prepare(folder, monkeypatch):
+    monkeypatch.setenv("TOKENIZERS_PARALLELISM", "false")  # Its threads do not survive a fork.
+    vocabulary = Vocabulary.train(TEXTS, 330)
+    return lambda: Corpus.prepare(folder, vocabulary, block_tokens=48)
+
+
+def test_jobs_that_start_together_prepare_once(prepare, tmp_path, monkeypatch):
+    def slowly(*arguments):
+        (tmp_path / f"built by {os.getpid()}").touch()
+        time.sleep(0.2)
+        return build(*arguments)
+
+    build = corpus_module._build
+    monkeypatch.setattr(corpus_module, "_build", slowly)
+    assert together(4, prepare) == [0] * 4
+    assert len(list(tmp_path.glob("built by *"))) == 1
+
+
+def test_twenty_kills_leave_no_corrupt_corpus_and_no_leftovers(prepare, cache, monkeypatch):
+    def prepare_for_ever(caches, started):
+        for number in count():
+            (caches / str(number)).mkdir(parents=True)
+            os.environ["SEQKNOBS_CACHE"] = str(caches / str(number))
+            started.set()
+            prepare()
+
+    expected, chance = stored(prepare()), random.Random(0)
+    for caches in (cache / f"kill {number}" for number in range(20)):
+        process = start(prepare_for_ever, caches, started := FORKS.Event())
+        assert started.wait(60)
+        time.sleep(chance.uniform(0, 0.05))
+        kill(process)
+        assert process.exitcode == -signal.SIGKILL
+        for used in caches.iterdir():
+            monkeypatch.setenv("SEQKNOBS_CACHE", str(used))
+            assert stored(prepare()) == expected
+        assert not list(caches.glob("*/corpora/.partial-*/work/[0-9]"))
+
+
+def test_a_disk_that_fills_at_any_stage_leaves_no_corpus(prepare, cache, monkeypatch):
+    expected = stored(prepare())
+    monkeypatch.setenv("SEQKNOBS_CACHE", str(cache / "full"))
+    for room in (0, 2000, max(map(len, expected.values())) - 1):
+        with pytest.raises(InputError, match=r"Cannot write .*corpora.*: File too large"), room_for(room):
+            prepare()
+        assert {path.suffix for path in (cache / "full/corpora").iterdir()} == {".lock"}
+    assert stored(prepare()) == expected
 
 
 def test_many_processes_give_what_one_does(folder, cache, monkeypatch):

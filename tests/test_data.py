@@ -1,8 +1,11 @@
 import json
 import logging
 import math
+import os
+import random
 import re
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -13,8 +16,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from datamodules import knowledge, topical_chat
+from datamodules.download import download
 from datamodules.splits import Splits
 from seqknobs.errors import InputError
+from tests.forks import FORKS, kill, room_for, start, together
 
 CONVERSATIONS = "conversations/train.json"
 PRE_BUILD = "reading_sets/pre-build/train.json"
@@ -163,6 +168,58 @@ def test_preparation_happens_once_for_each_content_and_version(tmp_path, monkeyp
     assert (knowledge_of(roots[1]), len(prepared)) == (first, 3)
 
 
+def test_jobs_that_start_together_prepare_once(tmp_path, monkeypatch):
+    def slowly(files):
+        (tmp_path / f"prepared by {os.getpid()}").touch()
+        time.sleep(0.2)
+        return prepare(files)
+
+    def job():
+        assert knowledge_of(root)[0] == "are mammals"
+
+    monkeypatch.setenv("SEQKNOBS_CACHE", str(tmp_path / "cache"))
+    root, prepare = write_clone(tmp_path / "clone", clone_files()), topical_chat._prepare
+    monkeypatch.setattr(topical_chat, "_prepare", slowly)
+    assert together(4, job) == [0] * 4
+    assert len(list(tmp_path.glob("prepared by *"))) == 1
+
+
+def test_an_edit_is_noticed_with_the_same_size_and_time_or_while_preparing(tmp_path, monkeypatch):
+    def edit(old, new):
+        before = path.stat()
+        path.write_text(path.read_text().replace(old, new))
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    path, prepare = write_clone(tmp_path, clone_files()) / POST_BUILD, topical_chat._prepare
+    assert knowledge_of(tmp_path)[1] == "It is news."
+    edit("news", "mine")
+    with monkeypatch.context() as patch, pytest.raises(InputError, match="changed while they were read"):
+        patch.setattr(topical_chat, "_prepare", lambda files: edit("mine", "lost") or prepare(files))
+        knowledge_of(tmp_path)
+    edit("lost", "mine")
+    assert knowledge_of(tmp_path)[1] == "It is mine."
+
+
+def test_twenty_kills_and_a_full_disk_leave_no_corrupt_examples(tmp_path, monkeypatch):
+    def job(started):
+        started.set()
+        knowledge_of(root)
+
+    root, chance = write_clone(tmp_path / "clone", clone_files()), random.Random(0)
+    expected = Splits(root).read("train")
+    for number in range(20):
+        monkeypatch.setenv("SEQKNOBS_CACHE", str(tmp_path / f"cache {number}"))
+        process = start(job, started := FORKS.Event())
+        assert started.wait(60)
+        time.sleep(chance.uniform(0, 0.01))
+        kill(process)
+        assert Splits(root).read("train") == expected
+    monkeypatch.setenv("SEQKNOBS_CACHE", str(tmp_path / "full"))
+    with pytest.raises(InputError, match=r"Cannot write .*train-\w+\.json: File too large"), room_for(500):
+        knowledge_of(root)
+    assert Splits(root).read("train") == expected
+
+
 @pytest.mark.parametrize(
     ("name", "keys", "value", "message"),
     [
@@ -248,6 +305,11 @@ def test_a_failed_download_keeps_nothing(mirror, tmp_path, fault, reason):
     assert len(Splits(None).read("train")) == 4
 
 
+def test_jobs_that_start_together_download_once(mirror):
+    assert together(3, lambda: download(WIKI)) == [0] * 3
+    assert mirror.requests == [WIKI]
+
+
 def test_a_folder_of_prepared_files(tmp_path):
     record = {"turns": ["<speaker2> Hi."], "knowledge": None, "target": "<speaker1> Hello."}
     write_lines(tmp_path / "train.json", [record, record])
@@ -278,8 +340,8 @@ def test_a_repeated_id_names_both_lines(tmp_path):
         Splits(path).read("test")
 
 
-@given(conversations=st.lists(st.none() | st.integers(0, 12), min_size=2, max_size=40), random=st.randoms())
-def test_one_file_is_divided_whatever_its_order(tmp_path_factory, conversations, random):
+@given(conversations=st.lists(st.none() | st.integers(0, 12), min_size=2, max_size=40), chance=st.randoms())
+def test_one_file_is_divided_whatever_its_order(tmp_path_factory, conversations, chance):
     path = tmp_path_factory.getbasetemp() / "divided.jsonl"
     records = [{"turns": [str(n)], "conversation": conversation} for n, conversation in enumerate(conversations)]
     splits = Splits(write_lines(path, records))
@@ -288,7 +350,7 @@ def test_one_file_is_divided_whatever_its_order(tmp_path_factory, conversations,
     assert Counter(train + valid) == Counter(splits.read("test_rare"))
     if len(set(conversations)) > 1:
         assert {example.conversation for example in train} & {example.conversation for example in valid} <= {None}
-    random.shuffle(records)
+    chance.shuffle(records)
     assert set(Splits(write_lines(path, records)).read("valid")) == set(valid)
 
 

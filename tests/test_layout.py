@@ -1,3 +1,6 @@
+import re
+from unittest.mock import patch
+
 import pytest
 import transformers
 from hypothesis import given
@@ -6,6 +9,7 @@ from hypothesis import strategies as st
 from seqknobs import InputError, Layout, Steerer, storage
 from seqknobs.batch import HIDDEN
 from seqknobs.examples import Example
+from seqknobs.model.transformer import IGNORED
 from seqknobs.vocabulary import Vocabulary
 
 CONTROLS = ["<s>", "</s>", "<pad>", "<mask>", "<extra_id_0>", "<speaker1>", "<speaker2>", "control 1"]
@@ -59,6 +63,59 @@ def test_any_dialogue_fills_the_buckets_and_only_tags_are_control_tokens(vocabul
 @given(text=texts)
 def test_text_never_gives_a_control_id(vocabulary, text):
     assert set(vocabulary.encode([text])[0]) & set(vocabulary.controls) <= {vocabulary.id_of("<unk>")}
+
+
+dialogues = st.fixed_dictionaries({"knowledge": texts, "turns": st.lists(texts, max_size=7), "target": texts})
+documents = st.fixed_dictionaries(
+    {"source": st.dictionaries(st.sampled_from(["title", "body", "note"]), texts, min_size=1), "target": texts}
+)
+
+
+@pytest.mark.parametrize("name", ["hazarika2021", "kew2023", "plain"])
+@given(data=st.data())
+def test_a_row_is_the_same_in_any_batch_and_its_control_ids_are_the_layouts(vocabulary, name, data):
+    records = data.draw(st.lists(documents if name == "plain" else dialogues, min_size=1, max_size=3))
+    layout = Layout(name, knowledge_last=data.draw(st.booleans()))
+    batch = layout.encode([Example.of(record, "test") for record in records], vocabulary, 0, None)
+    controls = set(vocabulary.controls) - {vocabulary.id_of("<unk>")}
+    for row, record in enumerate(records):
+        alone, labels = encode(layout, vocabulary, **record), batch.labels[row][batch.labels[row] != IGNORED].tolist()
+        ids = batch.input_ids[row][batch.segments[row] != HIDDEN].tolist()
+        assert (ids, labels) == (alone.input_ids[0].tolist(), alone.labels[0].tolist())
+        assert [token for token in labels if token in controls] == vocabulary.wrap([])
+        assert alone.decoder_input_ids[0].tolist() == [0, *labels[:-1]]
+        if name == "plain":
+            assert [token for token in ids if token in controls] == vocabulary.wrap([])
+        elif name == "kew2023":
+            assert set(ids[1:]) & controls <= {vocabulary.pad}
+
+
+@given(st.lists(st.tuples(*[st.integers(23, 34)] * 2, st.integers(4, 7), st.integers(60, 66)), min_size=1, max_size=3))
+def test_every_cut_is_counted(tokenizer, vocabulary, sizes):
+    def words(count):
+        return " ".join(["the"] * count)
+
+    records = [{"knowledge": words(k), "turns": [words(t)] * n, "target": words(y)} for k, t, n, y in sizes]
+    with patch("logging.Logger.warning") as warning:
+        Layout().encode([Example.of(record, "test") for record in records], vocabulary, 0, None)
+    counted = re.findall(r"(\d+) (\w+)", warning.call_args.args[-1] if warning.called else "")
+    expected = {
+        "knowledge": sum(k > 32 for k, *_ in sizes),
+        "turns": sum(min(n, 5) for _, t, n, _ in sizes if t > 25),
+        "histories": sum(n > 5 for *_, n, _ in sizes),
+        "targets": sum(len(tokenizer(words(y)).input_ids) > 64 for *_, y in sizes),
+    }
+    assert {kind: int(count) for count, kind in counted} == {kind: count for kind, count in expected.items() if count}
+
+
+@pytest.mark.parametrize("part", ["source", "target"])
+def test_the_last_position_is_used_and_one_more_is_refused(tokenizer, vocabulary, part):
+    example = Example.of({"id": "long", "source": "a", "target": "a", part: "fox " * 20}, "test")
+    length = len(tokenizer("fox " * 20).input_ids)
+    batch = Layout("plain").encode([example], vocabulary, 0, length)
+    assert (batch.input_ids if part == "source" else batch.labels).shape == (1, length)
+    with pytest.raises(InputError, match=f"long: its {part} has {length} tokens.*max_{part}_tokens"):
+        Layout("plain").encode([example], vocabulary, 0, length - 1)
 
 
 def test_plain_segments_encode_as_their_joined_text(tokenizer, vocabulary):

@@ -1,7 +1,7 @@
 import math
 from collections import Counter
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import groupby, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -193,6 +193,15 @@ def test_no_text_is_lost_at_any_length_or_rate(rows, spare, ratio, mean_span, se
                 assert source == [token for token, _ in groupby(n if n in kept else MASK for n in text)]
             else:
                 assert (sorted(kept) if name == "mlm_ps" else kept) == sorted(set(kept))
+
+
+@given(rows=st.lists(st.lists(st.integers(1, 9), max_size=6), max_size=4), seed=st.integers(0, 999))
+def test_permutation_keeps_each_sentence_whole_at_any_length(rows, seed):
+    rows = [*rows, [], [1], [2], [1, 1]]
+    for lengths, (source, target) in zip(rows, pairs(noise("ps", blocks_of(rows, 54), seed)), strict=True):
+        assert sorted(source) == target == list(range(FIRST, FIRST + sum(lengths)))
+        openers = {FIRST + sum(lengths[:n]) for n in range(len(lengths))}
+        assert all(token in openers or token == before + 1 for before, token in pairwise([0, *source]))
 
 
 def test_spans_beyond_the_last_sentinel_stay_in_the_input():
