@@ -1,17 +1,19 @@
 """The knobs of Hazarika et al., §3 and §7.1, and guidance, as settings. `steering` turns them into tensors."""
 
 import math
+import os
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from numbers import Real
+from numbers import Integral, Real
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from seqknobs.errors import InputError
 from seqknobs.files import read_text
+from seqknobs.limits import PHRASE_CHARACTERS, PHRASE_FILE_BYTES, PHRASES
 from seqknobs.variant import Layers
 
 Schedule = float | dict[int, float]
@@ -26,12 +28,16 @@ def values_at(schedule: Schedule, steps: np.ndarray) -> np.ndarray:
     return np.interp(steps, [step for step, _ in points], [value for _, value in points])
 
 
+def _is(kind: type, value: Any) -> bool:
+    return isinstance(value, kind) and not isinstance(value, bool)
+
+
 def _check_schedule(schedule: Schedule, what: str) -> None:
     points = schedule if isinstance(schedule, Mapping) else {0: schedule}
-    if not points or not all(isinstance(step, int) and step >= 0 for step in points):
+    if not points or not all(_is(Integral, step) and step >= 0 for step in points):
         raise InputError(f"{what} is {schedule!r}, but a schedule maps steps from 0 on to numbers: {{0: 0, 10: 5}}.")
     for value in points.values():
-        if not isinstance(value, Real):
+        if not _is(Real, value):
             raise InputError(f"{what} is {value!r}, but must be a number or a schedule such as {{0: 0, 10: 5}}.")
         if not 0 <= float(value) < math.inf:
             raise InputError(f"{what} is {value}, but must be finite and not negative.")
@@ -60,23 +66,32 @@ class Code:
     def __post_init__(self) -> None:
         _check_schedule(self.bias, "The code's bias")
         for name in ("steps", "sample"):
-            if getattr(self, name) is not None and getattr(self, name) < 1:
-                raise InputError(f"The code's `{name}` is {getattr(self, name)}, but must be at least 1.")
-        if isinstance(self.phrases, str | Path):
-            return
-        if not self.phrases or not all(isinstance(phrase, str) and phrase.strip() for phrase in self.phrases):
+            if (count := getattr(self, name)) is not None and not (_is(Integral, count) and count >= 1):
+                raise InputError(f"The code's `{name}` is {count!r}, but must be at least 1, and whole.")
+        if (self.sample or 0) > PHRASES:
+            raise InputError(f"The code's `sample` is {self.sample:,}, but the limit is {PHRASES:,}.")
+        if not isinstance(self.phrases, str | Path):
+            self._check_phrases()
+
+    def _check_phrases(self) -> None:
+        phrases = self.phrases if isinstance(self.phrases, Sequence) else ()
+        if not phrases or not all(isinstance(phrase, str) and phrase.strip() for phrase in phrases):
             raise InputError(f"A code needs phrases, each a text that is not empty, but got {self.phrases!r:.80}.")
-        if len(self.phrases) < (self.sample or 0):
-            raise InputError(f"The code's `sample` is {self.sample}, but there are {len(self.phrases)} phrases.")
+        if len(phrases) < (self.sample or 0):
+            raise InputError(f"The code's `sample` is {self.sample}, but there are {len(phrases)} phrases.")
+        if self.sample:
+            return  # Only those that are drawn get encoded.
+        if len(phrases) > PHRASES:
+            raise InputError(f"The code has {len(phrases):,} phrases, but the limit is {PHRASES:,}. Set its `sample`.")
+        if len(longest := max(phrases, key=len)) > PHRASE_CHARACTERS:
+            raise InputError(f"The phrase {longest[:40]!r}... is over the limit of {PHRASE_CHARACTERS:,} characters.")
 
     def listed(self, questions: Callable[[], list[str]] | None = None) -> "Code":
         """With its phrases as a list. `questions` gives those of the training split."""
         if not isinstance(self.phrases, str | Path):
             return self
         if self.phrases != TRAINING_QUESTIONS:
-            if not Path(self.phrases).expanduser().exists():
-                raise InputError(f"There is no phrase file {self.phrases}. If it is a phrase, put it in a list.")
-            phrases = [line.strip() for line in read_text(Path(self.phrases).expanduser()).split("\n") if line.strip()]
+            phrases = _read_phrases(self.phrases)
         elif questions is None:
             raise InputError(f"`{TRAINING_QUESTIONS}` needs a data set. From Python, give the phrases as a list.")
         else:
@@ -91,6 +106,19 @@ class Code:
         if not code.sample:
             return code
         return replace(code, phrases=random.Random(seed).sample(code.phrases, code.sample), sample=None)
+
+
+def _read_phrases(name: str) -> list[str]:
+    path = Path(name).expanduser()
+    if not os.path.exists(path):  # noqa: PTH110, since `Path.exists` raises for a phrase too long to be a file's name.
+        raise InputError(f"There is no phrase file {name}. If it is a phrase, put it in a list.")
+    if path.suffix.lower() in (".json", ".jsonl", ".parquet", ".yaml", ".yml"):
+        raise InputError(f"{path}: a phrase file is plain text with one phrase on each line, such as phrases.txt.")
+    lines = [line.strip() for line in read_text(path, PHRASE_FILE_BYTES).split("\n")]
+    for number, line in enumerate(lines, 1):
+        if len(line) > PHRASE_CHARACTERS:
+            raise InputError(f"{path}, line {number}: over the limit of {PHRASE_CHARACTERS:,} characters for a phrase.")
+    return [line for line in lines if line]
 
 
 @dataclass(frozen=True)
@@ -110,8 +138,8 @@ class Mix:
     part: Literal["layer", "self_attention"] = "layer"
 
     def __post_init__(self) -> None:
-        if not 0 <= self.weight <= 1:
-            raise InputError(f"The weight of {self.model} is {self.weight}, but must be from 0 to 1.")
+        if not (_is(Real, self.weight) and 0 <= self.weight <= 1):
+            raise InputError(f"The weight of {self.model} is {self.weight!r}, but must be from 0 to 1.")
         if self.part not in ("layer", "self_attention"):
             raise InputError(f"A mix's `part` is {self.part!r}, but must be `layer` or `self_attention`.")
 
@@ -142,8 +170,13 @@ class Knobs:
         for segment, schedule in self.bias.items():
             _check_schedule(schedule, f"The bias on {segment}")
         _check_schedule(self.guidance, "`guidance`")
-        if self.self_bias < 0:
-            raise InputError(f"`self_bias` is {self.self_bias}, but must not be negative.")
+        if not isinstance(self.self_bias, Integral) or self.self_bias < 0:
+            raise InputError(f"`self_bias` is {self.self_bias!r}, but must be true, false or a count, not negative.")
+        if not isinstance(self.code, Code | None):
+            raise InputError(f"`code` is {self.code!r:.60}, but must be a Code, as in Code(['Do you like']).")
+        mixes = self.mix if isinstance(self.mix, list | tuple) else [self.mix]
+        if self.mix is not None and not all(isinstance(mix, Mix) for mix in mixes):
+            raise InputError(f"`mix` is {self.mix!r:.60}, but must be a Mix or a list of them.")
 
     @property
     def mixes(self) -> list[Mix]:

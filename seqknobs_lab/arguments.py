@@ -1,22 +1,34 @@
 """A dataclass from flags and YAML files, and one short message for what was wrong with them."""
 
+import codecs
+import locale
+import os
 import re
 import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import is_dataclass
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar, get_args, get_type_hints
 
 import yaml
-from jsonargparse import ArgumentParser
+from jsonargparse import ArgumentParser, Namespace
 
 from seqknobs.errors import InputError
-from seqknobs.files import read_text
+from seqknobs.limits import SEEDS
+from seqknobs_lab.strict_yaml import load_yaml, read_yaml
 
 Config = TypeVar("Config")
 
+_CONFIG_FLAGS = ("--config", "-c")
 _TYPES_TRIED = "Does not validate against"
 
 
 class Parser(ArgumentParser):
+    def parse_args(self, args: Sequence[str] | None = None, *more: Any, **options: Any) -> Any:  # type: ignore[override]
+        check_yaml_in(args or [])
+        return super().parse_args(args, *more, **options)
+
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         if self.exit_on_error:
             sys.exit(f"error: {_cause_in(message)}")
@@ -27,20 +39,58 @@ def parse(kind: type[Config], command: str, arguments: list[str]) -> Config:
     parser = Parser(prog=f"seqknobs {command}", description=str(kind.__doc__).splitlines()[0])
     parser.add_argument("--config", action="config", help="A YAML file of these options. Later ones win.")
     parser.add_class_arguments(kind, as_group=False)
-    values = parser.instantiate(parser.parse_args(arguments))
+    given = parser.parse_args(arguments)
+    _fill_nulls(kind, given, parser.get_defaults())
+    values = parser.instantiate(given)
     return kind(**{name: value for name, value in vars(values).items() if name != "config"})
 
 
+def _fill_nulls(kind: Any, given: Namespace, defaults: Namespace) -> None:
+    """An option that is left empty, and cannot be None, keeps its default."""
+    for name, hint in get_type_hints(kind).items():
+        if given.get(name) is None and type(None) not in get_args(hint) and name in defaults:
+            given[name] = defaults[name]
+        elif is_dataclass(hint) and isinstance(given.get(name), Namespace):
+            _fill_nulls(hint, given[name], defaults[name])
+
+
 def check_seeds(seeds: list[int], name: str) -> None:
+    if len(seeds) > SEEDS:
+        raise InputError(f"`{name}` has {len(seeds):,} seeds, but the limit is {SEEDS:,}.")
     if not seeds or len(set(seeds)) < len(seeds):
         raise InputError(f"`{name}` is {seeds}, but needs one or more, all different.")
 
 
-def read_yaml(path: Path) -> Any:
-    try:
-        return yaml.safe_load(read_text(path))
-    except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML: {str(error).replace('<unicode string>', str(path))}") from error
+def check_yaml_in(arguments: Sequence[str]) -> None:
+    """jsonargparse would not say which file is broken, and takes YAML's misreadings as they come."""
+    for before, word in zip(["", *arguments], arguments, strict=False):
+        flag, _, value = word.partition("=") if word.startswith("--") else (before, "", word)
+        if value.startswith(("{", "[")):
+            with suppress(yaml.YAMLError):  # It may be plain text.
+                load_yaml(value, flag, under=flag.lstrip("-").rpartition(".")[2])
+        elif (flag in _CONFIG_FLAGS or _names_yaml(value)) and os.path.isfile(value):  # noqa: PTH113
+            tree = _read_for_the_parser(Path(value))
+            if flag in _CONFIG_FLAGS and not isinstance(tree, dict):
+                raise InputError(f"{value} sets no options. It needs lines of the form `name: value`.")
+            for name in filter(_names_yaml, _leaves(tree)):
+                if os.path.isfile(named := Path(value).parent / name):  # noqa: PTH113
+                    _read_for_the_parser(named)
+
+
+def _read_for_the_parser(path: Path) -> Any:
+    tree, encoding = read_yaml(path), codecs.lookup(locale.getpreferredencoding()).name
+    if encoding != "utf-8" and not path.read_bytes().isascii():
+        raise InputError(f"{path} is UTF-8, but this locale would have it read as {encoding}. Set PYTHONUTF8=1.")
+    return tree
+
+
+def _names_yaml(value: Any) -> bool:
+    return isinstance(value, str) and value.lower().endswith((".yaml", ".yml"))
+
+
+def _leaves(tree: Any) -> Iterator[Any]:
+    for value in tree.values() if isinstance(tree, dict) else ():
+        yield from _leaves(value) if isinstance(value, dict) else [value]
 
 
 def bad_input_in(error: BaseException) -> str | None:

@@ -2,21 +2,22 @@
 
 import json
 import math
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
 from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-import yaml
 from jsonargparse import ArgumentError, ArgumentParser
 
-from seqknobs import InputError, Knobs
-from seqknobs_lab.arguments import bad_input_in, read_yaml
+from seqknobs import Code, InputError, Knobs, Mix
+from seqknobs.limits import CANDIDATES, RUNS
+from seqknobs_lab.arguments import bad_input_in
 from seqknobs_lab.shipped import find
+from seqknobs_lab.strict_yaml import dump_yaml, read_yaml
 
-MOST_CANDIDATES = 1000
+Paths = Mapping[str, str | None]
 _TAKE_LISTS = ("phrases", "layers", "mix")
 _NAME_FILES = ("phrases", "encoder", "model")
 
@@ -29,33 +30,66 @@ class Setting:
     """A model of its own, in place of the evaluation's."""
 
     def as_yaml(self) -> str:
-        return yaml.safe_dump(asdict(self.knobs), sort_keys=False, allow_unicode=True)
+        return dump_yaml(asdict(self.knobs))
 
 
-def candidates(name: str, given: Mapping[str, Any] | str | None, paths: Mapping[str, str | None]) -> list[Setting]:
-    """A setting for each combination of the listed values. `given` may be the path of a knobs file."""
-    tree = (read_yaml(Path(find(given))) if isinstance(given, str) else given) or {}
-    if not isinstance(tree, dict):
-        raise InputError(f"Setting {name} is {tree!r:.60}, but must map the names of knobs to their values.")
-    settings = {}
-    try:
-        for filled, choices in _expand(tree, (), paths):
-            label = f"{name} ({', '.join(choices)})" if choices else name
-            model = filled.pop("model", None)
-            settings[label] = Setting(
-                label, _parser().instantiate(_parser().parse_object({"knobs": filled})).knobs, model
+def check_runs(settings: Mapping[str, Any], paths: Paths, seeds: Sequence[int]) -> None:
+    """Counts without building the settings, which takes milliseconds for each."""
+    count = 0
+    for name, given in settings.items():
+        count += len(_combinations(name, given, paths))
+        if count * len(seeds) > RUNS:
+            raise InputError(
+                f"The settings up to {name} give {count:,} candidates, and with {len(seeds):,} seeds "
+                f"{count * len(seeds):,} runs, but the limit is {RUNS:,}. List fewer values, or split the evaluation."
             )
-    except (ArgumentError, ValueError) as error:
-        raise InputError(f"Setting {name}: {bad_input_in(error) or error}") from error
+
+
+def candidates(name: str, given: Mapping[str, Any] | str | None, paths: Paths) -> list[Setting]:
+    """A setting for each combination of the listed values. `given` may be the path of a knobs file."""
+    settings = {}
+    for filled, choices in _combinations(name, given, paths):
+        label = f"{name} ({', '.join(choices)})" if choices else name
+        if not isinstance(model := filled.pop("model", None), str | None):
+            raise InputError(f"Setting {name}: `model` is {model!r:.60}, but must be a name or a path, as text.")
+        try:
+            knobs = _parser().instantiate(_parser().parse_object({"knobs": _without_nulls(filled, Knobs)})).knobs
+        except (ArgumentError, ValueError) as error:
+            raise InputError(f"Setting {name}: {bad_input_in(error) or error}") from error
+        settings[label] = Setting(label, knobs, model)
     return list(settings.values())
 
 
-def _expand(node: Any, path: tuple[Any, ...], paths: Mapping[str, str | None]) -> list[tuple[Any, list[str]]]:
+def _without_nulls(node: Any, kind: Any) -> Any:
+    """A field that is left empty keeps its default."""
+    if isinstance(node, list):
+        return [_without_nulls(item, kind) for item in node]
+    if kind is None or not isinstance(node, dict):
+        return node
+    empty = [field.name for field in fields(kind) if node.get(field.name) is None]
+    parts = {"code": Code, "mix": Mix}
+    return {key: _without_nulls(value, parts.get(key)) for key, value in node.items() if key not in empty}
+
+
+def _combinations(name: str, given: Mapping[str, Any] | str | None, paths: Paths) -> list[tuple[Any, list[str]]]:
+    tree = (read_yaml(Path(find(given)).expanduser()) if isinstance(given, str) else given) or {}
+    if not isinstance(tree, dict):
+        raise InputError(f"Setting {name} is {tree!r:.60}, but must map the names of knobs to their values.")
+    try:
+        return _expand(tree, (), paths)
+    except InputError as error:
+        raise InputError(f"Setting {name}: {error}") from error
+
+
+def _expand(node: Any, path: tuple[Any, ...], paths: Paths) -> list[tuple[Any, list[str]]]:
     """Each value that `node` stands for, with the choices that lead to it."""
     if isinstance(node, list) and _lists_choices(node, path):
         _check_count(len(node))
-        expanded = (pair for item in node for pair in _expand(item, path, paths))
-        return [(value, [f"{'.'.join(map(str, path))}={_brief(value)}"]) for value, _ in expanded]
+        values: list[Any] = []
+        for item in node:
+            values += (value for value, _ in _expand(item, path, paths))
+            _check_count(len(values))
+        return [(value, [f"{'.'.join(map(str, path))}={_brief(value)}"]) for value in values]
     if isinstance(node, dict | list):
         keys = list(node) if isinstance(node, dict) else range(len(node))
         options = [_expand(node[key], (*path, key), paths) for key in keys]
@@ -77,8 +111,8 @@ def _lists_choices(items: list[Any], path: tuple[Any, ...]) -> bool:
 
 
 def _check_count(count: int) -> None:
-    if not 0 < count <= MOST_CANDIDATES:
-        raise InputError(f"its lists give {count:,} combinations, but there may be 1 to {MOST_CANDIDATES:,}.")
+    if not 0 < count <= CANDIDATES:
+        raise InputError(f"its lists give {count:,} combinations, but there may be 1 to {CANDIDATES:,}.")
 
 
 def _brief(value: Any) -> str:
