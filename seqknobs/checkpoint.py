@@ -6,11 +6,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from seqknobs.batch import Batch
 from seqknobs.errors import InputError
 from seqknobs.examples import Example
-from seqknobs.layout import Layout
+from seqknobs.layout import KNOWLEDGE_TOKENS, TURN_TOKENS, TURNS, Layout
 from seqknobs.model.families import FAMILIES, Config
 from seqknobs.model.transformer import Transformer
 from seqknobs.variant import Variant, choose_layers
@@ -34,9 +35,23 @@ class Blueprint:
     origin: str | None = None
     """The model that this one was fine-tuned from, which knobs call `pretrained`."""
 
+    def __post_init__(self) -> None:
+        shortest, positions = 1 + KNOWLEDGE_TOKENS + TURNS * (TURN_TOKENS + 1), self.positions
+        if self.layout.name != "plain" and positions and positions < shortest:
+            raise InputError(
+                f"The layout {self.layout.name} fills at least {shortest} tokens, but the model has {positions} "
+                "positions. Use the layout plain, and give the knowledge and the turns as segments of `source`."
+            )
+
     def notes(self) -> dict[str, Any]:
         """What transformers' files have no place for, as plain data."""
-        return {"format": FORMAT, "layout": asdict(self.layout), "variant": asdict(self.variant), "origin": self.origin}
+        notes = {
+            "format": FORMAT,
+            "layout": asdict(self.layout),
+            "variant": asdict(self.variant),
+            "origin": self.origin,
+        }
+        return notes | ({"languages": self.vocabulary.languages} if self.vocabulary.languages else {})
 
     def describe(self) -> dict[str, Any]:
         return {"config": self.config, "vocabulary": self.vocabulary.describe(), **self.notes()}
@@ -45,11 +60,19 @@ class Blueprint:
     def from_notes(cls, config: Config, vocabulary: Vocabulary, notes: dict[str, Any]) -> "Blueprint":
         if notes["format"] > FORMAT:
             raise InputError(f"The model has format {notes['format']}, newer than {FORMAT}. Upgrade seqknobs.")
-        return cls(config, vocabulary, Layout(**notes["layout"]), Variant(**notes["variant"]), notes["origin"])
+        blueprint = cls(config, vocabulary, Layout(**notes["layout"]), Variant(**notes["variant"]), notes["origin"])
+        return blueprint.with_languages(notes["languages"], "The model") if "languages" in notes else blueprint
 
     @classmethod
     def from_description(cls, description: dict[str, Any]) -> "Blueprint":
         return cls.from_notes(description["config"], Vocabulary(**description["vocabulary"]), description)
+
+    def with_languages(self, languages: Sequence[str], name: str) -> "Blueprint":
+        vocabulary, config = self.vocabulary.with_languages(languages, name), self.config
+        if languages and config["model_type"] == "mbart":
+            # Its decoder starts with the last label: the language in cc25, and EOS in mBART-50.
+            config = config | {"decoder_start_token_id": vocabulary.suffix[-1]}
+        return replace(self, config=config, vocabulary=vocabulary)
 
     def is_like(self, other: "Blueprint") -> bool:
         """Whether the two differ only in their weights and origin."""
@@ -57,8 +80,8 @@ class Blueprint:
         return ours == theirs
 
     def skeleton(self) -> Transformer:
-        """The model without memory for its weights."""
-        with torch.device("meta"):
+        """The model without memory for its weights. Its buffers are real."""
+        with torch.device("meta"), _Uninitialised():
             return self._transformer()
 
     def parameter_counts(self) -> dict[str, int]:
@@ -83,11 +106,20 @@ class Blueprint:
         if isinstance(examples, str | Mapping):
             raise InputError("Expected a list of examples. Put a single one in brackets.")
         checked = [Example.of(example, f"Example {n}") for n, example in enumerate(examples)]
-        return self.layout.encode(checked, self.vocabulary, self.start, self.config.get("max_position_embeddings"))
+        return self.layout.encode(checked, self.vocabulary, self.start, self.positions)
 
     @property
     def start(self) -> int:
         return self.config["decoder_start_token_id"]
+
+    @property
+    def positions(self) -> int | None:
+        return self.config.get("max_position_embeddings")
+
+    @property
+    def banned(self) -> list[int]:
+        """The ids that a search must never draw. Marian's pad came with its conversion, and its logit means nothing."""
+        return [self.vocabulary.pad] if self.config["model_type"] == "marian" else []
 
     def _transformer(self) -> Transformer:
         architecture = FAMILIES[self.config["model_type"]].architecture(self.config)
@@ -106,14 +138,17 @@ class Checkpoint:
     def for_training(self, layout: Layout, variant: Variant, dropout: float | None = None) -> "Checkpoint":
         """Takes this one's weights over, with the tokens that `layout` needs and the decoder of `variant`."""
         old, weights = self.blueprint, self.model.state_dict()
-        vocabulary = old.vocabulary.with_speakers() if layout.name == "hazarika2021" else old.vocabulary
-        config = old.config | {"vocab_size": max(old.config["vocab_size"], len(vocabulary))}
+        vocabulary = (old.vocabulary.with_speakers() if layout.name == "hazarika2021" else old.vocabulary).with_eos()
+        sizes = {"vocab_size": len(vocabulary.source), "decoder_vocab_size": len(vocabulary)}
+        config = old.config | {key: max(old.config[key], size) for key, size in sizes.items() if key in old.config}
         if dropout is not None:
             if not 0 <= dropout < 1:
                 raise InputError(f"`dropout` is {dropout}, but must be at least 0 and below 1.")
             config |= {name: dropout for name in config if name.removesuffix("_rate").endswith("dropout")}
         for name in {"embedding.weight", "head.weight", "head.bias"} & weights.keys():
             weights[name] = _with_new_rows(weights[name], len(old.vocabulary), len(vocabulary))
+        for name in {"source_embedding.weight"} & weights.keys():
+            weights[name] = _with_new_rows(weights[name], len(old.vocabulary.source), len(vocabulary.source))
 
         if old.variant.cross_attention_layers != "all":
             if variant.cross_attention_layers not in ("all", old.variant.cross_attention_layers):
@@ -127,8 +162,18 @@ class Checkpoint:
         return new
 
 
+class _Uninitialised(TorchFunctionMode):
+    """Skips `torch.nn.init`, which on the meta device imports torch's compiler: a second, and 100 MB."""
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
+        if getattr(function, "__module__", None) == "torch.nn.init":
+            return None
+        return function(*arguments, **options or {})
+
+
 def _with_new_rows(table: Tensor, known: int, needed: int) -> Tensor:
     """New tokens start near the mean of the known ones, so they take almost no probability from them."""
+    known = min(known, len(table))  # bart-large-cnn's tokenizer has a mask token that its model lacks
     if needed == known:
         return table
     old, generator = table[:known], torch.Generator().manual_seed(0)

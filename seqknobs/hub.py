@@ -1,10 +1,41 @@
-"""Loading through transformers, for the steered models and the judges alike."""
+"""Files from the hub, and loading through transformers, for the steered models and the judges alike."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from seqknobs.errors import InputError
+
+
+class ModelFiles:
+    """The files of a folder or a hub repository. Each is downloaded only when asked for."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __getitem__(self, file: str) -> Path:
+        return self.first(file)
+
+    def first(self, *files: str) -> Path:
+        for file in files:
+            if path := self.find(file):
+                return path
+        where = "" if Path(self.name).is_dir() else ", or the hub cannot be reached"
+        raise InputError(f"Cannot load the model {self.name}: it has no {' or '.join(files)}{where}.")
+
+    def find(self, file: str) -> Path | None:
+        if Path(self.name).is_dir():
+            return path if (path := Path(self.name, file)).is_file() else None
+        from huggingface_hub import errors, hf_hub_download
+
+        try:
+            return Path(hf_hub_download(self.name, file))
+        except errors.EntryNotFoundError:
+            return None
+        except (OSError, ValueError) as error:
+            reason = str(error).strip().splitlines()[0]
+            raise InputError(f"Cannot load the model {self.name}, as a folder or from the hub: {reason}") from error
 
 
 @contextmanager

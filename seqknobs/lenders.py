@@ -37,7 +37,7 @@ class Lenders:
 
     def _encode(self, code: Code) -> Tensor:
         model = self._other(str(code.encoder)) if code.encoder else self.model
-        vocabulary, positions = self.blueprint.vocabulary, model.architecture.max_positions
+        vocabulary, positions = self.blueprint.vocabulary.source, model.architecture.max_positions
         phrases = [vocabulary.wrap(ids) for ids in vocabulary.encode(code.phrases)]
         for phrase, ids in zip(code.phrases, phrases, strict=True):
             if positions and len(ids) > positions:
@@ -55,7 +55,7 @@ class Lenders:
                 raise InputError(f"`{PRETRAINED}` names nothing: this model was not fine-tuned here from another one.")
             name = self.blueprint.origin
         if name not in self._others:
-            other = storage.load(name)
+            other = storage.load(name, self.device, self.dtype, lender=True)
             ours, theirs = (
                 f"{b.config['model_type']} of width {b.config['d_model']}" for b in (self.blueprint, other.blueprint)
             )
@@ -63,5 +63,5 @@ class Lenders:
                 raise InputError(f"{name} does not match the steered model: it is a {theirs}, not a {ours}.")
             if not other.blueprint.vocabulary.agrees_with(self.blueprint.vocabulary):
                 raise InputError(f"{name} does not match the steered model: their vocabularies differ.")
-            self._others[name] = for_inference(other.model, self.device, self.dtype)
+            self._others[name] = for_inference(other.model, self.device, self.dtype, in_place=True)
         return self._others[name]

@@ -19,6 +19,7 @@ from seqknobs.guidance import GuidedDecoder
 from seqknobs.knobs import Knobs
 from seqknobs.layout import Layout
 from seqknobs.lenders import Lenders
+from seqknobs.model.families import FAMILIES
 from seqknobs.model.inference import for_inference
 from seqknobs.model.transformer import IGNORED
 from seqknobs.randomness import fold, key_of
@@ -45,13 +46,22 @@ class Steerer:
     """A frozen model that the knobs act on."""
 
     def __init__(
-        self, checkpoint: Checkpoint, device: torch.device | str | None = None, dtype: torch.dtype | str | None = None
+        self,
+        checkpoint: Checkpoint,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | str | None = None,
+        in_place: bool = False,
     ) -> None:
+        """`in_place` uses the checkpoint's model up, which saves a copy of its weights."""
         checkpoint.blueprint.layout.check(checkpoint.blueprint.vocabulary)
         self.blueprint, self.vocabulary = checkpoint.blueprint, checkpoint.blueprint.vocabulary
         self.device = choose_device(device)
-        self.dtype = getattr(torch, dtype) if isinstance(dtype, str) else dtype or torch.float32
-        self.model = for_inference(checkpoint.model, self.device, self.dtype)
+        self.dtype = choose_dtype(dtype)
+        if self.dtype == torch.float16 and FAMILIES[kind := self.blueprint.config["model_type"]].overflows_float16:
+            raise InputError(
+                f"A {kind} model overflows in float16. Use bfloat16 (in a trainer, bf16-mixed) or float32."
+            )
+        self.model = for_inference(checkpoint.model, self.device, self.dtype, in_place)
         self.lenders = Lenders(self.blueprint, self.model)
 
     @classmethod
@@ -64,7 +74,8 @@ class Steerer:
     ) -> "Steerer":
         """From a hub name, a Hugging Face folder or a `.ckpt`. By default: its own layout, float32, and any GPU."""
         chosen = Layout.of(layout) if layout else None
-        return cls(storage.load(model).with_layout(chosen), device, dtype)
+        device, dtype = choose_device(device), choose_dtype(dtype)
+        return cls(storage.load(model, device, dtype).with_layout(chosen), device, dtype, in_place=True)
 
     def generate(
         self,
@@ -188,6 +199,13 @@ class Steerer:
         if limit and wanted > limit:
             raise InputError(f"`max_new_tokens` is {wanted:,}, but the model has {limit:,} positions.")
         return wanted
+
+
+def choose_dtype(name: torch.dtype | str | None) -> torch.dtype:
+    dtype = getattr(torch, name, None) if isinstance(name, str) else name or torch.float32
+    if not isinstance(dtype, torch.dtype) or not dtype.is_floating_point:
+        raise InputError(f"Unknown dtype {name!r}. Try float32, bfloat16 or float16.")
+    return dtype
 
 
 def choose_device(name: torch.device | str | None) -> torch.device:

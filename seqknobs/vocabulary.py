@@ -1,30 +1,57 @@
 """Text to ids and back. Users' text never yields a control id: only a layout or an objective puts those in."""
 
-import json
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+import copy
+import re
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 from seqknobs.errors import InputError
+from seqknobs.text_ids import SentencePieceIds, TokenizerIds
 
 SPEAKERS = ("<speaker1>", "<speaker2>")
 
 
 class Vocabulary:
-    """A `tokenizers` tokenizer, and the roles of its control tokens as transformers names them (`eos_token`, ...)."""
+    """The decoder's side of a model's tokenizer. The encoder's is `source`.
 
-    def __init__(self, definition: str, roles: dict[str, str]) -> None:
+    Args:
+        definition: A `tokenizers` tokenizer, as JSON.
+        roles: Its control tokens, by transformers' names (`eos_token`, ...).
+        pieces: Marian's SentencePiece model, in base64.
+        source: These arguments for the encoder's side, if it has a tokenizer of its own.
+        languages: mBART's source and target, or the target of a Marian model that has several.
+    """
+
+    def __init__(
+        self,
+        definition: str,
+        roles: dict[str, str],
+        pieces: str | None = None,
+        source: dict[str, Any] | None = None,
+        languages: Sequence[str] = (),
+    ) -> None:
         self.tokenizer = Tokenizer.from_str(definition)
         self.tokenizer.no_padding()
         self.tokenizer.no_truncation()
-        self.roles = roles
+        self.roles, self.pieces = roles, pieces
         self.pad, self.eos = self[roles["pad_token"]], self[roles["eos_token"]]
         wrapped = self.tokenizer.encode("a")
         first, last = wrapped.special_tokens_mask.index(0), wrapped.special_tokens_mask[::-1].index(0)
         self.prefix: list[int] = wrapped.ids[:first]
         self.suffix: list[int] = wrapped.ids[len(wrapped.ids) - last :]
+        added = self.tokenizer.get_added_tokens_decoder()
+        self.controls = {n: token.content for n, token in added.items() if token.special or token.content in SPEAKERS}
+        self._ids: Callable[[list[str]], list[list[int]]] = (
+            SentencePieceIds(self.tokenizer, self.controls, pieces, self[roles["unk_token"]])
+            if pieces
+            else TokenizerIds(self.tokenizer, self.controls)
+        )
+        self._source = Vocabulary(**source) if source else None
+        self.languages: list[str] = []
+        if languages:
+            self._speak(languages)
 
     @classmethod
     def train(cls, texts: Iterable[str], size: int, sentinels: int = 0) -> "Vocabulary":
@@ -47,7 +74,13 @@ class Vocabulary:
 
     def describe(self) -> dict[str, Any]:
         """The constructor's arguments, as plain data."""
-        return {"definition": self.tokenizer.to_str(), "roles": self.roles}
+        source = self._source.describe() if self._source and self.pieces else None
+        rare = {"pieces": self.pieces, "source": source, "languages": self.languages}
+        return {"definition": self.tokenizer.to_str(), "roles": self.roles} | {k: v for k, v in rare.items() if v}
+
+    @property
+    def source(self) -> "Vocabulary":
+        return self._source or self
 
     def __len__(self) -> int:
         return self.tokenizer.get_vocab_size()
@@ -61,15 +94,47 @@ class Vocabulary:
         return self.tokenizer.token_to_id(token)
 
     def with_speakers(self) -> "Vocabulary":
+        description = self.describe()
+        for side in filter(None, (description, description.get("source"))):
+            tokenizer = Tokenizer.from_str(side["definition"])
+            tokenizer.add_special_tokens(list(SPEAKERS))
+            side["definition"] = tokenizer.to_str()
+        return Vocabulary(**description)
+
+    def with_eos(self) -> "Vocabulary":
+        """BlenderBot's tokenizer may close a text with nothing, and a model trained on such labels never stops."""
+        if self.eos in self.suffix:
+            return self
+        before, after = ([self.controls[n] for n in ids] for ids in (self.prefix, [*self.suffix, self.eos]))
         tokenizer = Tokenizer.from_str(self.tokenizer.to_str())
-        tokenizer.add_special_tokens(list(SPEAKERS))
-        return Vocabulary(tokenizer.to_str(), self.roles)
+        tokenizer.post_processor = processors.TemplateProcessing(
+            [*before, "$A", *after], special_tokens=[(token, self[token]) for token in before + after]
+        )
+        description = self.describe()
+        description["definition"] = tokenizer.to_str()
+        return Vocabulary(**description)
+
+    def with_languages(self, languages: Sequence[str], model: str) -> "Vocabulary":
+        """Refuses to guess: mBART's tokenizer would take English for both, and Marian would write in any language."""
+        codes, form = self._language_codes(), ["TARGET"] if self.pieces else ["SOURCE", "TARGET"]
+        if not codes:
+            if languages:
+                raise InputError(f"{model} has no languages to choose from. Remove `:{':'.join(languages)}`.")
+            return self
+        if len(languages) != len(form) or not codes.keys() >= set(languages):
+            given = f", not `:{':'.join(languages)}`" if languages else ""
+            raise InputError(
+                f"{model} needs its languages after its name, as `{model}:{':'.join(form)}`{given}. "
+                f"Choose from {', '.join(sorted(codes))}."
+            )
+        chosen = copy.copy(self)
+        chosen._speak(languages)
+        return chosen
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """The ids of each text, with no control tokens."""
         distinct = list(dict.fromkeys(texts))
-        encodings = self._text_tokenizer.encode_batch_fast(distinct, add_special_tokens=False)
-        ids = {text: encoding.ids for text, encoding in zip(distinct, encodings, strict=True)}
+        ids = dict(zip(distinct, self._ids(distinct), strict=True))
         return [ids[text] for text in texts]
 
     def wrap(self, ids: list[int]) -> list[int]:
@@ -81,28 +146,27 @@ class Vocabulary:
 
     def agrees_with(self, other: "Vocabulary") -> bool:
         """Whether the ids that both have mean the same tokens."""
-        shared = range(min(len(self), len(other)))
-        return all(self.tokenizer.id_to_token(n) == other.tokenizer.id_to_token(n) for n in shared)
+        sides = [(self, other), (self.source, other.source)] if self.pieces else [(self, other)]
+        return all(
+            ours.tokenizer.id_to_token(n) == theirs.tokenizer.id_to_token(n)
+            for ours, theirs in sides
+            for n in range(min(len(ours), len(theirs)))
+        )
 
-    @cached_property
-    def controls(self) -> dict[int, str]:
-        added = self.tokenizer.get_added_tokens_decoder()
-        return {n: token.content for n, token in added.items() if token.special or token.content in SPEAKERS}
+    def _language_codes(self) -> dict[str, list[int]]:
+        if self.pieces:
+            codes = {token[2:-2]: [n] for n, token in self.source.controls.items() if token.startswith(">>")}
+            return codes and codes | {"none": []}
+        codes = {token: [n] for n, token in self.controls.items() if re.fullmatch("[a-z]{2}_[A-Z]{2}", token)}
+        return codes if any([n] in codes.values() for n in self.wrap([])) else {}
 
-    @cached_property
-    def _text_tokenizer(self) -> Tokenizer:
-        # Control tokens keep their ids but get a space in their spelling, which no pre-tokenised text has.
-        # `split_special_tokens` is not enough: T5's are also pieces of its unigram model.
-        definition = json.loads(self.tokenizer.to_str())
-        vocabulary = definition["model"]["vocab"]
-        for token in definition["added_tokens"]:
-            if token["id"] in self.controls:
-                spelling = f"control {token['id']}"
-                if isinstance(vocabulary, list) and token["id"] < len(vocabulary):
-                    vocabulary[token["id"]][0] = spelling
-                elif token["content"] in vocabulary and token["content"] != definition["model"].get("unk_token"):
-                    vocabulary[spelling] = vocabulary.pop(token["content"])
-                token["content"], token["normalized"], token["special"] = spelling, False, True
-        tokenizer = Tokenizer.from_str(json.dumps(definition))
-        tokenizer.encode_special_tokens = True
-        return tokenizer
+    def _speak(self, languages: Sequence[str]) -> None:
+        codes, source = self._language_codes(), copy.copy(self.source)
+        self.languages, self._source = list(languages), source
+        if self.pieces:
+            source.prefix = codes[languages[0]]
+            return
+        for side, language in zip((source, self), languages, strict=True):
+            side.prefix, side.suffix = (
+                [self[language] if [n] in codes.values() else n for n in ids] for ids in (side.prefix, side.suffix)
+            )

@@ -1,12 +1,17 @@
 """Our transformer against transformers', and its way to and from their files."""
 
 import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 
-from seqknobs import Decoding, InputError, Knobs, Layout, Steerer, storage
+from seqknobs import Decoding, InputError, Knobs, Layout, Steerer, hub, storage, weights
 from seqknobs.checkpoint import FORMAT, Blueprint
 from seqknobs.mini import MiniBart
 from seqknobs.model.dropout import Dropout
@@ -178,3 +183,181 @@ def test_what_is_not_a_model_is_refused_by_name(tiny, tmp_path):
     for name, cause in (causes | {".": "no config.json", "newer": "Upgrade"}).items():
         with pytest.raises(InputError, match=cause):
             Steerer.load(tmp_path / name)
+
+
+def copy_of(folder, tmp_path, **changes):
+    """With changes to config.json, where None removes a key."""
+    copy = Path(shutil.copytree(folder, tmp_path / "copy"))
+    config = json.loads((copy / "config.json").read_text()) | changes
+    (copy / "config.json").write_text(json.dumps({key: value for key, value in config.items() if value is not None}))
+    return copy
+
+
+def assert_same_model(first, second):
+    first, second = (storage.load(name) for name in (first, second))
+    assert first.blueprint.config == second.blueprint.config
+    torch.testing.assert_close(first.model.state_dict(), second.model.state_dict(), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("form", ["shards", "bin", "bin shards", "bin of torch 1.5"])
+def test_every_format_of_weights_loads(tiny, family, form, tmp_path, monkeypatch):
+    monkeypatch.setattr(weights, "_SMALLEST_PORTION", 20_000)
+    folder = copy_of(tiny(family), tmp_path)
+    tensors = theirs(folder).state_dict()
+    (folder / "model.safetensors").unlink()
+    name = "pytorch_model.bin" if "bin" in form else "model.safetensors"
+    files = {key: f"{n % 2}-{name}" if "shards" in form else name for n, key in enumerate(tensors)}
+    for file in set(files.values()):
+        shard = {key: tensor.clone() for key, tensor in tensors.items() if files[key] == file}
+        if "bin" in form:
+            torch.save(shard, folder / file, _use_new_zipfile_serialization="1.5" not in form)
+        else:
+            save_file(shard, folder / file)
+    if "shards" in form:
+        (folder / f"{name}.index.json").write_text(json.dumps({"weight_map": files}))
+    assert_same_model(folder, tiny(family))
+
+
+@pytest.mark.parametrize("table", ["shared", "encoder.embed_tokens", "decoder.embed_tokens", "lm_head"])
+def test_tied_weights_load_from_any_one_name_with_no_prefix(tiny, table, tmp_path):
+    folder = copy_of(tiny("bart"), tmp_path)
+    tensors = {key.removeprefix("model."): t.clone() for key, t in load_file(folder / "model.safetensors").items()}
+    tensors[f"{table}.weight"] = tensors.pop("shared.weight")
+    save_file(tensors, folder / "model.safetensors")
+    assert_same_model(folder, tiny("bart"))
+
+
+def test_an_untied_bart_keeps_its_three_tables(tiny, tmp_path):
+    folder = copy_of(tiny("bart"), tmp_path, tie_word_embeddings=False)
+    model = theirs(folder)
+    for table in (model.model.encoder.embed_tokens, model.model.decoder.embed_tokens, model.lm_head):
+        torch.nn.init.normal_(table.weight)
+    model.save_pretrained(folder)
+    ours = storage.load(folder)
+    batch = ours.blueprint.encode(documents(3))[:]
+    storage.export(ours, tmp_path / "export", Decoding())
+    for stock in (model, theirs(tmp_path / "export")):
+        assert difference(our_logits(ours.model, batch), their_logits(stock, batch)) < 1e-4
+
+
+def test_an_old_config_gets_defaults_and_its_decoding_is_left_behind(tiny, family, tmp_path):
+    newer = ["num_decoder_layers", "relative_attention_max_distance", "dense_act_fn", "is_gated_act", "scale_embedding"]
+    newer += ["scale_decoder_outputs", "decoder_start_token_id"] + ["tie_word_embeddings"] * (family != "flan")
+    folder = copy_of(tiny(family), tmp_path, num_beams=4, max_length=20, **dict.fromkeys(newer))
+    assert_same_model(folder, tiny(family))
+    storage.export(storage.load(folder), tmp_path / "export", Decoding())
+    assert not {"num_beams", "max_length"} & json.loads((tmp_path / "export/config.json").read_text()).keys()
+
+
+def test_a_tokenizer_larger_than_its_model_trains(tiny, tmp_path):
+    """As bart-large-cnn's is."""
+    folder = copy_of(tiny("bart"), tmp_path)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    tokenizer.add_tokens(["<extra>"], special_tokens=True)
+    tokenizer.save_pretrained(folder)
+    trained = storage.load(folder).for_training(Layout(), Variant())
+    assert len(trained.model.embedding.weight) == len(tokenizer) + 2
+
+
+@pytest.mark.parametrize("file", ["copy/model.safetensors", "model.ckpt"])
+def test_overwriting_a_file_does_not_change_a_loaded_model(tiny, file, tmp_path):
+    copy_of(tiny("bart"), tmp_path)
+    storage.save(storage.load(tiny("bart")), tmp_path / "model.ckpt")
+    steerer, path = Steerer.load(tmp_path / Path(file).parts[0], device="cpu"), tmp_path / file
+    before = torch.cat(steerer.score(documents(2)))
+    with path.open("r+b") as stream:
+        stream.write(bytes(path.stat().st_size))
+    assert torch.equal(torch.cat(steerer.score(documents(2))), before)
+
+
+def test_a_checkpoint_that_is_replaced_during_loading_is_not_mixed(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(weights, "_SMALLEST_PORTION", 0)
+    first, path = storage.load(tiny("bart", layers=1)), tmp_path / "last.ckpt"
+    storage.save(first, path)
+    opened = weights.Weights("last.ckpt", [path])
+    storage.save(first, path, global_step=1)
+    with pytest.raises(InputError, match="changed while it was being read"):
+        opened.fill(first.blueprint, torch.device("cpu"), torch.float32)
+
+
+def test_loading_in_bfloat16_equals_casting(tiny, family):
+    direct, cast = (
+        Steerer.load(tiny(family), None, "cpu", "bfloat16"),
+        Steerer(storage.load(tiny(family)), "cpu", "bfloat16"),
+    )
+    torch.testing.assert_close(direct.model.state_dict(), cast.model.state_dict(), atol=0, rtol=0)
+
+
+def test_t5_refuses_float16(tiny):
+    with pytest.raises(InputError, match=r"t5 model overflows in float16\. Use bfloat16"):
+        Steerer.load(tiny("t5"), dtype="float16")
+
+
+class Touches:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+def test_nothing_in_a_model_is_run(tiny, tmp_path):
+    classes = {"AutoConfig": "own.Own", "AutoModelForSeq2SeqLM": "own.Own", "AutoTokenizer": ["own.Own", "own.Own"]}
+    folder, ran = copy_of(tiny("bart"), tmp_path, auto_map=classes), tmp_path / "ran"
+    (folder / "own.py").write_text(f"open({str(ran)!r}, 'w')")
+    settings = json.loads((folder / "tokenizer_config.json").read_text())
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings | {"auto_map": classes}))
+    assert_same_model(folder, tiny("bart"))
+    (folder / "model.safetensors").unlink()
+    torch.save({"model.shared.weight": Touches(ran)}, folder / "pytorch_model.bin")
+    with pytest.raises(InputError, match="not a checkpoint of plain tensors"):
+        storage.load(folder)
+    assert not ran.exists()
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"decoder_layers": 5}, "lacks weights, such as decoder.layers.4"),
+        ({"tie_word_embeddings": False}, "lacks weights, such as lm_head.weight"),
+        ({"encoder_ffn_dim": 32}, r"fc1.weight is \[24, 16\], but the config says \[32, 16\]"),
+        ({"activation_function": "mish"}, "activation mish"),
+        ({"quantization_config": {"load_in_8bit": True}}, "quantized"),
+    ],
+)
+def test_a_config_that_does_not_fit_is_refused(tiny, changes, cause, tmp_path):
+    with pytest.raises(InputError, match=cause):
+        storage.load(copy_of(tiny("bart"), tmp_path, **changes))
+
+
+@pytest.mark.parametrize("kind", ["m2m_100", "blenderbot-small"])
+def test_another_family_is_refused_after_downloading_only_its_config(kind, tmp_path, monkeypatch):
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": kind}))
+    asked = []
+    monkeypatch.setattr(hub.ModelFiles, "find", lambda self, file: asked.append(file) or tmp_path / file)
+    with pytest.raises(InputError, match=f"someone/model is a {kind} model.*bart, blenderbot, marian, mbart, pegasus"):
+        storage.load("someone/model")
+    assert asked == ["config.json"]
+
+
+LEAN = """
+import sys
+from seqknobs import Decoding, Steerer
+def peak():
+    return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) * 1024
+Steerer.load(sys.argv[1], device="cpu").generate([{"source": "a"}], decoding=Decoding(max_new_tokens=2))
+before = peak()
+Steerer.load(sys.argv[2], device="cpu")
+print(peak() - before, *{"transformers", "torch._dynamo"} & sys.modules.keys())
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_an_export_loads_with_one_copy_of_its_weights_and_no_transformers(tmp_path):
+    vocabulary = Vocabulary.train(["a"], 300)
+    for name, mini in {"small": MiniBart(layers=1), "large": MiniBart(width=512, feed_forward=2048, layers=8)}.items():
+        storage.export(mini.build(vocabulary), tmp_path / name, Decoding())
+    command = [sys.executable, "-c", LEAN, tmp_path / "small", tmp_path / "large"]
+    growth, *imported = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+    assert int(growth) < 1.35 * (tmp_path / "large/model.safetensors").stat().st_size
+    assert not imported

@@ -31,6 +31,8 @@ class Positions(nn.Module):
 @dataclass(frozen=True)
 class Architecture:
     vocabulary_size: int
+    source_vocabulary_size: int | None
+    """Set when the encoder has embeddings of its own."""
     width: int
     encoder: Side
     decoder: Side

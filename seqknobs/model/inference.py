@@ -1,6 +1,7 @@
 """A model's frozen twin for generation and scoring."""
 
 import copy
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,14 +10,17 @@ from seqknobs.model.linear import onednn_linear, onednn_takes
 from seqknobs.model.transformer import Transformer
 
 _SMALLEST_PACKED = 2**17
+# A tied head stays for the embeddings, so packing it takes a second copy. Larger ones go to oneDNN as they are.
+_LARGEST_COPY_BYTES = 80e6
 
 
 class PackedLinear(nn.Module):
     """A weight laid out once for oneDNN, which otherwise does so on every call: 2-3 times faster on a few rows."""
 
-    def __init__(self, linear: nn.Linear) -> None:
+    def __init__(self, linear: nn.Linear, tied: bool) -> None:
         super().__init__()
-        self.packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight, 64)
+        costly = tied and linear.weight.nbytes > _LARGEST_COPY_BYTES
+        self.packed = linear.weight.detach() if costly else torch.ops.mkldnn._reorder_linear_weight(linear.weight, 64)
         self.offset = None if linear.bias is None else linear.bias.detach()
 
     def forward(self, x: Tensor) -> Tensor:
@@ -24,12 +28,18 @@ class PackedLinear(nn.Module):
 
 
 @torch.no_grad()
-def for_inference(model: Transformer, device: torch.device, dtype: torch.dtype) -> Transformer:
-    """Leaves `model` and its mode alone. Where no conversion is needed, the twin shares its weights."""
-    converted = {id(p): nn.Parameter(p.detach().to(device, dtype), requires_grad=False) for p in model.parameters()}
-    twin = copy.deepcopy(model, converted).to(device, dtype).eval()
+def for_inference(model: Transformer, device: torch.device, dtype: torch.dtype, in_place: bool = False) -> Transformer:
+    """Leaves `model` and its mode alone. Where no conversion is needed, the twin shares its weights.
+
+    `in_place` uses `model` up instead, and frees each of its weights as soon as that is packed.
+    """
+    if not in_place:
+        model = copy.deepcopy(model, {id(p): nn.Parameter(p.detach().to(device, dtype)) for p in model.parameters()})
+    twin = model.to(device, dtype).eval().requires_grad_(False)
     if onednn_takes(device, dtype):
-        for name, module in list(twin.named_modules()):
-            if isinstance(module, nn.Linear) and module.weight.numel() >= _SMALLEST_PACKED:
-                twin.set_submodule(name, PackedLinear(module))
+        # By name, since a list of the modules would keep all of their weights alive.
+        for name in [name for name, module in twin.named_modules() if isinstance(module, nn.Linear)]:
+            linear: Any = twin.get_submodule(name)
+            if linear.weight.numel() >= _SMALLEST_PACKED:
+                twin.set_submodule(name, PackedLinear(linear, tied=linear.weight is twin.embedding.weight))
     return twin

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -9,17 +10,39 @@ from seqknobs.model.architecture import Positions
 
 
 class LearnedPositions(Positions):
-    """BART's: a table whose first two rows are unused, then a norm."""
+    def __init__(self, count: int, width: int) -> None:
+        super().__init__()
+        self.table = nn.Embedding(count, width)
+
+    def forward(self, embedded: Tensor, positions: Tensor) -> Tensor:
+        return embedded + self.table(positions.expand(len(embedded), -1))
+
+
+class BartPositions(LearnedPositions):
+    """A table whose first two rows are unused, then a norm."""
 
     OFFSET = 2
 
     def __init__(self, count: int, width: int) -> None:
-        super().__init__()
-        self.table = nn.Embedding(count + self.OFFSET, width)
+        super().__init__(count + self.OFFSET, width)
         self.norm = nn.LayerNorm(width)
 
     def forward(self, embedded: Tensor, positions: Tensor) -> Tensor:
-        return self.norm(embedded + self.table((positions + self.OFFSET).expand(len(embedded), -1)))
+        return self.norm(super().forward(embedded, positions + self.OFFSET))
+
+
+class SinusoidalPositions(Positions):
+    """Marian's and Pegasus's: all the sines, then all the cosines. Never trained, but some checkpoints hold a copy."""
+
+    waves: Tensor
+
+    def __init__(self, count: int, width: int) -> None:
+        super().__init__()
+        angles = np.arange(count)[:, None] / 10000 ** (np.arange(0, width, 2) / width)
+        self.register_buffer("waves", torch.from_numpy(np.hstack([np.sin(angles), np.cos(angles)])[:, :width]).float())
+
+    def forward(self, embedded: Tensor, positions: Tensor) -> Tensor:
+        return embedded + self.waves[positions]
 
 
 class RelativePositions(Positions):

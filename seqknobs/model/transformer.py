@@ -47,6 +47,8 @@ class Transformer(nn.Module):
         self.architecture = architecture
         encoder, decoder, crossed = architecture.encoder, architecture.decoder, set(cross_layers)
         self.embedding = nn.Embedding(architecture.vocabulary_size, architecture.width)
+        sources = architecture.source_vocabulary_size
+        self.source_embedding = nn.Embedding(sources, architecture.width) if sources else None
         layers = (Layer(architecture, encoder) for _ in range(encoder.layers))
         self.encoder = Stack(architecture, encoder, layers, causal=False)
         layers = (Layer(architecture, decoder, n in crossed, parallel) for n in range(decoder.layers))
@@ -55,7 +57,7 @@ class Transformer(nn.Module):
         if architecture.linear_bias:
             # BART's bias on the logits is stored but never trained.
             del self.head.bias
-            self.head.register_buffer("bias", torch.zeros(architecture.vocabulary_size))
+            self.head.register_buffer("bias", torch.zeros(architecture.vocabulary_size, device="cpu"))
         self.tie()
 
     def tie(self) -> None:
@@ -67,7 +69,8 @@ class Transformer(nn.Module):
 
     def encode(self, input_ids: Tensor, hidden: Tensor | None = None) -> Tensor:
         """[B, S] to [B, S, D]. `hidden` marks the positions that nothing may attend to."""
-        x, mask = self.encoder.enter(self.embed(input_ids))
+        embedded = (self.source_embedding or self.embedding)(input_ids)
+        x, mask = self.encoder.enter(_scaled(embedded, self.architecture.embedding_scale))
         mask = added(mask, _key_mask(hidden))
         for layer in self.encoder.layers:
             x = layer(x, partial(layer.self_attention, mask=mask))

@@ -1,0 +1,37 @@
+"""What the library needs to know of a family."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from seqknobs.model.architecture import Architecture
+
+Config = dict[str, Any]
+
+SHARED = "share_encoder_decoder_embeddings"
+"""A config's key, false when the encoder has embeddings of its own."""
+
+
+@dataclass(frozen=True)
+class Family:
+    transformers_class: str
+    config: Callable[[Config], Config]
+    """The entries of a config.json that describe the model, with those that an old one lacks."""
+    architecture: Callable[[Config], Architecture]
+    names: Callable[[Config], dict[str, str]]
+    """Patterns of our names, each to theirs. `{a,b}` lists tensors that we join along the first axis."""
+    overflows_float16: bool = False
+
+    def their_names(self, config: Config, ours: str) -> list[str]:
+        for pattern, template in self.names(config).items():
+            if match := re.match(pattern, ours):
+                name = match.expand(template) + ours[match.end() :]
+                joined = re.fullmatch(r"(.*)\{(.*)\}(.*)", name)
+                return [joined[1] + part + joined[3] for part in joined[2].split(",")] if joined else [name]
+        raise KeyError(ours)
+
+
+def overridden(defaults: Config, given: Config) -> Config:
+    """Only the keys of `defaults`, so that a model's decoding settings and `auto_map` are left behind."""
+    return {key: default if given.get(key) is None else given[key] for key, default in defaults.items()}
