@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo study test lint gpu
+.PHONY: install demo study test lint benchmark gpu
 
 install: .venv/installed
 
@@ -25,11 +25,17 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# Checks and times the GPU paths. DATA is a Topical-Chat clone, and BOOKS a corpus.
+# DATA is a Topical-Chat clone, BOOKS a corpus, and FLAGS any more of `python -m benchmarks --help`.
 DATA ?= sample
 BOOKS ?= sample/books
+BENCHMARKS = $(BIN)/python -m benchmarks --data "$(DATA)" --books "$(BOOKS)" $(FLAGS)
+
+benchmark: install
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[benchmark]"
+	$(BENCHMARKS)
+
+# Checks and times the GPU paths.
 gpu: install
 	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'torch finds no GPU'"
-	$(BIN)/pytest tests/test_gpu.py
-	$(BIN)/python -m benchmarks.generation $(DATA) --device cuda --contexts 120 --tokens 40
-	$(BIN)/python -m benchmarks.training $(BOOKS) --accelerator cuda --precision bf16-mixed --models 30 --steps 1000
+	$(BIN)/pytest tests/test_gpu*.py
+	$(BENCHMARKS) --device cuda

@@ -1,90 +1,126 @@
-"""Generation beside transformers' `generate`, at equal precision and output length.
+"""Generation beside transformers and CTranslate2."""
 
-python -m benchmarks.generation DATA [--device cuda --contexts 120 --dtypes "[bfloat16]"]
-
-We run through `Steerer.generate`, from text to text, with a bias and a code on. transformers has no knobs, and is given
-the ids. Greedy and beam search outputs are compared first.
-"""
-
-import logging
-import time
-from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 import torch
-import transformers
-from jsonargparse import auto_cli
 
-from datamodules.splits import Splits, spread
-from seqknobs import Code, Decoding, Knobs, Steerer
-from seqknobs.batch import Batch
+from benchmarks import contenders, workloads
+from benchmarks.agreement import check
+from benchmarks.measuring import Failure, Measurement, measure
+from benchmarks.options import Options
+from benchmarks.tables import Comparison, figure
 
-DECODINGS = {
-    "beam sampling": Decoding(num_beams=4, early_stopping=True),
-    "nucleus": Decoding(),
-    "beam search": Decoding(num_beams=4, temperature=0),
-    "greedy": Decoding(temperature=0),
-}
+OURS, EAGER, COMPILED = "seqknobs", "transformers", "transformers, compiled"
+CTRANSLATE2, INT8 = "CTranslate2", "CTranslate2, int8"
 
 
-def their_ids(model: Any, steerer: Steerer, batch: Batch, decoding: Decoding) -> list[list[int]]:
-    settings = decoding.for_transformers(steerer.vocabulary, steerer.blueprint.start)
-    model.generation_config = transformers.GenerationConfig(**settings)
-    return model.generate(batch.input_ids, attention_mask=torch.ones_like(batch.input_ids))[:, 1:].tolist()
+@dataclass(frozen=True)
+class Row:
+    model: str
+    decoding: str
+    dtype: str
+    batch_sizes: Sequence[int]
+    """Each contender is shown at its best one."""
+    target: float | None = None
+
+    @property
+    def label(self) -> str:
+        size = "best batch size" if len(self.batch_sizes) > 1 else f"batch {self.batch_sizes[0]}"
+        return f"{self.model}, {self.decoding}, {self.dtype}, {'one context' if size == 'batch 1' else size}"
 
 
-def best_seconds(calls: list[Callable[[], object]], repeats: int) -> list[float]:
-    """Takes the calls in turns. Each returns Python values, so the device has finished."""
-    times: list[list[float]] = [[] for _ in calls]
-    for _ in range(repeats):
-        for call, seconds in zip(calls, times, strict=True):
-            start = time.perf_counter()
-            call()
-            seconds.append(time.perf_counter() - start)
-    return list(map(min, times))
+def generation(options: Options) -> None:
+    batch, best = [options.contexts], sorted({options.contexts, *options.batch_sizes})
+    if options.gpu:
+        rows = [
+            Row("mini", "beam sampling", "bfloat16", batch, 8),
+            *(Row(model, "beam sampling", "bfloat16", best, 4) for model in ("mini", "BART-base", "T5-small")),
+            *(Row("BART-base", "nucleus", "bfloat16", sizes, 2) for sizes in (batch, best)),
+            Row("BART-base", "nucleus", "bfloat16", [1], 3),
+        ]
+    else:
+        targets = {"nucleus": 2, "beam sampling": 3}
+        rows = [Row("BART-base", name, dtype, batch, targets[name]) for name in targets for dtype in options.dtypes]
+    _compare(options, "Sampling", rows)
 
 
-def main(
-    data: str,
-    model: str = "facebook/bart-base",
-    device: str = "cpu",
-    dtypes: tuple[str, ...] = ("float32", "bfloat16"),
-    decodings: tuple[str, ...] = tuple(DECODINGS),
-    contexts: int = 32,
-    tokens: int = 24,
-    repeats: int = 2,
-) -> None:
-    logging.getLogger("seqknobs").setLevel(logging.ERROR)
-    splits = Splits(data)
-    examples = spread(splits.read("test"), contexts)
-    knobs = Knobs(bias={"knowledge": 5}, code=Code(splits.questions(), bias=5, sample=10))
-
-    def both(dtype: str) -> tuple[Steerer, Any, Batch]:
-        steerer = Steerer.load(model, "kew2023", device, dtype)
-        theirs = transformers.AutoModelForSeq2SeqLM.from_pretrained(model, dtype=steerer.dtype).to(device).eval()
-        return steerer, theirs, steerer.blueprint.encode(examples)[:].to(steerer.device)
-
-    steerer, theirs, batch = both("float32")
-    for name in ("greedy", "beam search"):
-        decoding = replace(DECODINGS[name], min_new_tokens=tokens, max_new_tokens=tokens)
-        if steerer.run(batch[:4], [(Knobs(), 0)], decoding)[0].ids != their_ids(theirs, steerer, batch[:4], decoding):
-            raise SystemExit(f"Our {name} differs from transformers'.")
-
-    print(f"{model}, {len(examples)} contexts, {tokens} new tokens, {device}: responses a second")
-    print(f"{'':<25}{'seqknobs':>10}{'transformers':>14}{'ratio':>8}")
-    for dtype in dtypes:
-        steerer, theirs, batch = both(dtype)
-        for name in decodings:
-            decoding = replace(DECODINGS[name], min_new_tokens=tokens, max_new_tokens=tokens)
-            calls: list[Callable[[], object]] = [
-                partial(steerer.generate, examples, knobs, decoding, batch_size=contexts),
-                partial(their_ids, theirs, steerer, batch, decoding),
-            ]
-            ours, peer = (len(examples) / seconds for seconds in best_seconds(calls, repeats))
-            print(f"{f'{name}, {dtype}':<25}{ours:>10.1f}{peer:>14.1f}{ours / peer:>7.1f}x", flush=True)
+def search(options: Options) -> None:
+    decodings = ("greedy", "beam search")
+    rows = [Row("BART-base", name, dtype, [options.contexts]) for name in decodings for dtype in options.dtypes]
+    _compare(options, "Greedy decoding and beam search", rows)
 
 
-if __name__ == "__main__":
-    auto_cli(main)
+def small(options: Options) -> None:
+    rows = [] if options.gpu else [Row("BART-base", "nucleus", "bfloat16", [1])]
+    rows += [Row("T5-small", "nucleus", "bfloat16", [options.contexts])]
+    rows += [Row("mini", "nucleus" if options.gpu else "beam sampling", "bfloat16", [options.contexts])]
+    _compare(options, "Small jobs and models", rows)
+
+
+def _compare(options: Options, title: str, rows: list[Row]) -> None:
+    rows = [row for row in rows if options.wants(row.label)]
+    for row in rows:
+        check(options, row.model, with_ctranslate2=True)
+    peers = [EAGER, *[COMPILED] * options.compiled, CTRANSLATE2, INT8]
+    note = (
+        f"Responses a second, of exactly {options.tokens} tokens. We go from text to text with a bias and a code on; "
+        "the peers go from tokens to tokens, unsteered. Nuclei are exact, and beams are 4. "
+    )
+    note += "Compiled means a static cache and `torch.compile`." if options.compiled else "No peer is compiled."
+    table = Comparison(title, note, peers, lambda seconds: 1 / seconds)
+    for row in rows:
+        # `generate` compiles nothing when it has beams.
+        taking_part = [name for name in peers if name != COMPILED or "beam" not in row.decoding]
+        if isinstance(ours := _at_its_best(options, row, OURS), str):
+            table.row(row.label, ours)
+            continue
+        measured = {name: _at_its_best(options, row, name) for name in taking_part}
+        against = [name for name in taking_part if name in (EAGER, COMPILED) or (name != INT8 and not options.gpu)]
+        table.compare(row.label, ours, measured, against, row.target)
+
+
+def _at_its_best(options: Options, row: Row, name: str) -> Measurement | str:
+    if name in (CTRANSLATE2, INT8) and not workloads.converted(options, row.model):
+        return "not installed"
+    dtype = "int8" if name == INT8 else row.dtype
+    if name == CTRANSLATE2:
+        from ctranslate2 import get_cuda_device_count, get_supported_compute_types
+
+        if options.gpu and not get_cuda_device_count():
+            return "finds no GPU"
+        dtype = dtype if dtype in get_supported_compute_types(options.device) else "float32"
+    results = {size: _measured(options, name, row.model, row.decoding, dtype, size) for size in row.batch_sizes}
+    finished = {size: result for size, result in results.items() if isinstance(result, Measurement)}
+    if not finished:
+        return results[row.batch_sizes[0]]
+    size, best = min(finished.items(), key=lambda entry: entry[1].seconds)
+    remarks = [dtype] * (name == CTRANSLATE2) + [f"batch {size:,}"] * (len(results) > 1)
+    remarks += [f"batch {size:,} {result}" for size, result in results.items() if size not in finished]
+    remarks += [f"first call {figure(best.first_call)} s"] * (name == COMPILED)
+    return replace(best, remark=", ".join(remarks))
+
+
+@cache
+def _measured(options: Options, name: str, model: str, decoding: str, dtype: str, size: int) -> Measurement | str:
+    source, device = workloads.source(options, model), options.device
+    start: Callable[[], Any]
+    if name == OURS:
+        start = partial(contenders.seqknobs, source, device, dtype, workloads.bias_and_code(options), size)
+    elif name in (EAGER, COMPILED):
+        start = partial(contenders.transformers, source, device, dtype, name == COMPILED)
+    else:
+        converted = str(workloads.converted(options, model))
+        start = partial(contenders.ctranslate2, converted, device, dtype, torch.get_num_threads())
+    try:
+        return measure(start, workloads.job(options, model, decoding, size), size, device, options.seconds)
+    except Failure as failure:
+        if "out of memory" in str(failure):
+            return "out of memory"
+        if name == OURS:
+            raise
+        print(f"{name} failed: {failure}", file=sys.stderr)
+        return "failed"

@@ -1,26 +1,23 @@
-"""Times the n-gram metrics beside plain calls of their reference libraries, after checking that the values agree.
+"""The n-gram and rule metrics, beside plain calls of their reference libraries."""
 
-    python -m benchmarks.metrics TOPICAL_CHAT
-
-The responses are each context's last turn: human text, and on the topic of both references. Times are CPU seconds.
-Imports and WordNet are loaded first and timed apart. Each side keeps what it has cached from one metric to the next.
-"""
-
-import argparse
 import importlib
 import math
 import string
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from statistics import fmean
 
-from datamodules.splits import Splits
-from seqknobs.examples import split_speaker
-from seqknobs.metrics import Responses, metric
+from benchmarks import workloads
+from benchmarks.measuring import timed
+from benchmarks.options import Options
+from benchmarks.tables import Table, figure
+from datamodules.splits import spread
+from seqknobs import InputError
+from seqknobs.metrics import Metric, Responses, metric
 from seqknobs.metrics.bleu import shuffled
 
-WITH_NO_LIBRARY = ("dist_1", "unique_rate", "length", "repetition_rate", "empty_rate")
+_WITH_NO_LIBRARY = ("self_bleu", "question_rate", "propq_rate", "dist_1", "unique_rate", "length", "repetition_rate")
+_SELF_BLEU_SAMPLE = 250
 
 
 def library_f1(texts: Sequence[str], references: Sequence[str]) -> float:
@@ -73,62 +70,49 @@ LIBRARY: dict[str, Callable[[Sequence[str], Sequence[str]], float]] = {
 }
 
 
-def ours(name: str, responses: Responses) -> float:
-    return metric(name).value(metric(name).tally(responses))
+def human_responses(options: Options, limit: int | None = None) -> Responses:
+    """Each context's last turn, which is on the topic of both references."""
+    examples = spread(workloads.splits(options).read("test"), limit)
+    texts, targets = [example.cue for example in examples], [example.target or "" for example in examples]
+    return Responses(texts, targets, [example.knowledge for example in examples], [None] * len(texts))
 
 
-def timed(call: Callable[..., float], *arguments: object) -> tuple[float, float]:
-    start = time.process_time()
-    return call(*arguments), time.process_time() - start
+def ours(measured: Metric, responses: Responses) -> float:
+    return measured.value(measured.tally(responses))
 
 
-def check(name: str, value: float, expected: float) -> None:
-    # torchmetrics adds up its F1 in 32 bits.
-    if not math.isclose(value, expected, rel_tol=1e-4 if name.startswith("f1") else 1e-9):
-        raise SystemExit(f"{name} is {value}, but its library gives {expected}.")
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("root", help="a Topical-Chat folder")
-    parser.add_argument("--self-bleu-sample", type=int, default=500, help="sacreBLEU is timed on this many responses")
-    arguments = parser.parse_args()
-    examples = Splits(arguments.root).read("test")
-    texts = [split_speaker((example.turns or [""])[-1])[1] for example in examples]
-    references = {"r": [example.target or "" for example in examples], "k": [example.knowledge for example in examples]}
-    responses = Responses(texts, references["r"], references["k"], [None] * len(texts))
-
-    start = time.process_time()
-    metric("meteor_r").prepare("cpu")
-    importlib.import_module("sacrebleu")
-    loading = time.process_time() - start
-    for module in ("rouge_score.rouge_scorer", "torchmetrics.functional.text"):
+def metrics(options: Options) -> None:
+    responses, libraries = human_responses(options), dict(LIBRARY)
+    note = (
+        f"Seconds for {len(responses.texts):,} responses, without imports. The values agree. Each side keeps what it "
+        "has cached from one metric to the next."
+    )
+    for module in ("sacrebleu", "rouge_score.rouge_scorer", "torchmetrics.functional.text"):
         importlib.import_module(module)
+    try:
+        metric("meteor_r").prepare("cpu")
+    except InputError:
+        del libraries["meteor"]
+        note += " METEOR was not measured, as WordNet is missing."
+    warm_up = Responses(["Two cats ran.", "Was it?"], ["A dog walked.", "No."], ["Dogs bark.", ""], [None, None])
+    for name in (*(f"{family}_r" for family in libraries), *_WITH_NO_LIBRARY):
+        ours(metric(name), warm_up)
+    table = Table("Metrics", note, ["Metric", "seqknobs", "Library", "Ratio"])
 
-    calls = {
-        f"{family}_{suffix}": partial(library, texts, against)
-        for family, library in LIBRARY.items()
-        for suffix, against in references.items()
-    }
-    measured = {name: timed(ours, name, responses) for name in (*calls, "self_bleu", *WITH_NO_LIBRARY)}
-    library_seconds = {}
-    for name, call in calls.items():
-        expected, library_seconds[name] = timed(call)
-        check(name, measured[name][0], expected)
-    sample = texts[: arguments.self_bleu_sample]
-    expected, sample_seconds = timed(library_self_bleu, sample)
-    check("self_bleu", ours("self_bleu", Responses(sample, *[[None] * len(sample)] * 3)), expected)
+    def compare(label: str, name: str, given: Responses, library: Callable[[], float]) -> None:
+        if options.wants(label):
+            (value, seconds), (expected, theirs) = timed(ours, metric(name), given), timed(library)
+            # torchmetrics adds up its F1 in 32 bits.
+            if not math.isclose(value, expected, rel_tol=1e-4 if name.startswith("f1") else 1e-9):
+                raise SystemExit(f"{name} is {value}, but its library gives {expected}.")
+            table.row(label, figure(seconds), figure(theirs), f"{theirs / seconds:.1f}×")
 
-    print(f"{len(texts):,} responses; the values agree. Loading NLTK, WordNet and sacreBLEU took {loading:.1f} s.\n")
-    print("| Metric | Value | Ours, s | Library, s |\n| --- | --- | --- | --- |")
-    for name, (value, seconds) in measured.items():
-        library = f"{library_seconds[name]:.2f}" if name in calls else ""
-        print(f"| {name} | {value:.4f} | {seconds:.2f} | {library} |")
-    compared = sum(measured[name][1] for name in calls)
-    print(f"| The {len(calls)} with a library time | | {compared:.2f} | {sum(library_seconds.values()):.2f} |")
-    print(f"| All | | {sum(seconds for _, seconds in measured.values()):.2f} | |")
-    print(f"\nsacreBLEU took {sample_seconds:.1f} s for the Self-BLEU of the first {len(sample):,} responses alone.")
-
-
-if __name__ == "__main__":
-    main()
+    for family, library in libraries.items():
+        for name, references in {f"{family}_r": responses.target, f"{family}_k": responses.knowledge}.items():
+            compare(f"`{name}`", name, responses, partial(library, responses.texts, list(map(str, references))))
+    sample = human_responses(options, _SELF_BLEU_SAMPLE)
+    compare(
+        f"`self_bleu` of {len(sample.texts)} of them", "self_bleu", sample, partial(library_self_bleu, sample.texts)
+    )
+    for name in filter(options.wants, _WITH_NO_LIBRARY):
+        table.row(f"`{name}`", figure(timed(ours, metric(name), responses)[1]), "", "")

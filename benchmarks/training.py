@@ -1,79 +1,111 @@
-"""A mini model's pre-training step beside transformers' eager BART, through `fit` with its data and logging.
-
-python -m benchmarks.training BOOKS [--accelerator cuda --precision bf16-mixed --models 30]
-"""
+"""Training steps beside Lightning with transformers."""
 
 import json
-import tempfile
+import math
 import time
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Any
 
-import transformers
-from jsonargparse import auto_cli
-from lightning import Callback, Trainer
-from torch import Tensor
-
-from datamodules.loader import Lesson
+from benchmarks import fitting, workloads
+from benchmarks.contenders import LAYOUT
+from benchmarks.measuring import Measurement, isolated
+from benchmarks.options import Options
+from benchmarks.tables import Comparison, figure
 from datamodules.objectives import OBJECTIVES
-from lightning_modules import Denoiser
-from seqknobs import Decoding, storage
-from seqknobs_lab.shipped import ROOT
-from seqknobs_lab.training import train
 
-WARM_UP = 5
+EAGER, COMPILED = "Lightning + transformers", "Lightning + transformers, compiled"
+_BOOKS, _MEMBERS, _FINE_TUNING_BATCH = 20, 30, 20
 
 
-class Peer(Denoiser):
-    """The same data, loop and optimizer around transformers' model."""
+@dataclass(frozen=True)
+class Row:
+    model: str
+    precision: str
+    targets: dict[str, float | None]
+    """For each peer to give a ratio against."""
+    members: int = 1
 
-    def setup(self, stage: str) -> None:
-        super().setup(stage)
-        with tempfile.TemporaryDirectory() as folder:
-            storage.export(self.checkpoint(), Path(folder, "export"), Decoding())
-            self.theirs = transformers.AutoModelForSeq2SeqLM.from_pretrained(Path(folder, "export")).train()
-        self.model.requires_grad_(False)
-
-    def losses(self, lesson: Lesson) -> Tensor:
-        assert lesson.hidden is not None
-        inputs = {"decoder_input_ids": lesson.decoder_input_ids, "labels": lesson.labels, "use_cache": False}
-        return self.theirs(lesson.input_ids, ~lesson.hidden, **inputs).loss * self.tokens(lesson)
+    @property
+    def label(self) -> str:
+        work = "pre-training, 16 × 256 tokens" if self.model == "mini" else f"fine-tuning, batch {_FINE_TUNING_BATCH}"
+        return f"{self.model} {work}, {self.precision}" + f", each of {self.members}" * (self.members > 1)
 
 
-class Clock(Callback):
-    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, *_: Any) -> None:
-        if trainer.global_step == WARM_UP:
-            self.loss = outputs["loss"].item()
-            self.start = time.perf_counter()
-        elif trainer.global_step == trainer.max_steps:
-            outputs["loss"].item()  # waits for the device
-            self.seconds = (time.perf_counter() - self.start) / (trainer.max_steps - WARM_UP) / len(pl_module.members)
+def training(options: Options) -> None:
+    if options.gpu:
+        rows = [
+            Row("mini", "bf16-mixed", {COMPILED: 4, EAGER: None}),
+            Row("mini", "bf16-mixed", {COMPILED: 20, EAGER: None}, _MEMBERS),
+            Row("BART-base", "bf16-mixed", {EAGER: 2}),
+        ]
+    else:
+        targets: dict[str, float | None] = {EAGER: 1.5, **dict.fromkeys([COMPILED] * options.compiled)}
+        rows = [Row("mini", precision, targets) for precision in ("32-true", "bf16-mixed")]
+        rows += [Row("BART-base", "bf16-mixed", {EAGER: None})]
+    compare(options, [row for row in rows if options.wants(row.label)])
 
 
-def main(corpus: str, accelerator: str = "cpu", precision: str = "32-true", models: int = 4, steps: int = 30) -> None:
-    names = list(OBJECTIVES)
-    members = [{"name": str(n), "seed": n, "objective": names[n % len(names)]} for n in range(models)]
-    runs = {
-        "transformers": ["--model.class_path=benchmarks.training.Peer", "--model.cuda_graph=false"],
-        "seqknobs": [],
-        f"seqknobs, each of {models}": [f"--model.members={json.dumps(members)}"],
-    }
-    common = ["fit", f"--config={ROOT / 'configs/pretrain/mini.yaml'}"]
-    trainer = {"accelerator": accelerator, "devices": 1, "precision": precision, "max_steps": WARM_UP + steps}
-    trainer |= {"limit_val_batches": 0, "callbacks": "benchmarks.training.Clock"}
-    clocks = {}
-    for name, options in runs.items():
-        with tempfile.TemporaryDirectory() as folder:
-            flags = [f"--trainer.{key}={value}" for key, value in (trainer | {"default_root_dir": folder}).items()]
-            cli: Any = train([*common, *options, f"--data.root={corpus}", *flags])
-        clocks[name] = next(callback for callback in cli.trainer.callbacks if hasattr(callback, "seconds"))
-    losses = [clock.loss for clock in clocks.values()]
-    if abs(losses[1] - losses[0]) > 0.02:
-        raise SystemExit(f"The losses differ by more than dropout explains: {losses[:2]}")
-    print(f"16 x 256 tokens, {precision}, {accelerator}: ms a step for each model")
-    for name, clock in clocks.items():
-        print(f"{name:<24}{1000 * clock.seconds:>8.1f}{clocks['transformers'].seconds / clock.seconds:>7.1f}x")
+def compare(options: Options, rows: list[Row]) -> None:
+    for model in dict.fromkeys(row.model for row in rows):
+        losses = isolated(_check, workloads.source(options, model), _flags(options, model), options.device)
+        print(f"\nChecked {model}: with no dropout, our first two losses are transformers', {losses}.", flush=True)
+    note = (
+        "Milliseconds a step, and memory, for each model: the better of two rounds of steps after a round of warm-up. "
+        "We run `fit`, with its data loading, noise and logging. The peer has the same weights and fused AdamW, is "
+        "given our batches ready made, and logs nothing. The first call is the first step."
+    )
+    table = Comparison("Training", note, [EAGER, *[COMPILED] * options.compiled], lambda seconds: 1000 * seconds)
+    alone: dict[tuple[str, str], tuple[Measurement, dict[str, Measurement]]] = {}
+    for row in rows:
+        if (row.model, row.precision) not in alone:
+            one = _ours(options, replace(row, members=1))
+            alone[row.model, row.precision] = one, {name: _theirs(options, row, one, name) for name in row.targets}
+        one, peers = alone[row.model, row.precision]
+        ours = one if row.members == 1 else _ours(options, row)
+        for name, target in row.targets.items():
+            table.compare(row.label, ours, peers, [name], target)
 
 
-if __name__ == "__main__":
-    auto_cli(main)
+def steps_in_a_round(options: Options, model: str) -> int:
+    return options.steps if model == "mini" else math.ceil(options.steps / 4)
+
+
+def _flags(options: Options, model: str) -> list[str]:
+    if model == "mini":
+        flags = ["--config=configs/pretrain/mini.yaml", f"--data.root={options.books}", f"--data.limit={_BOOKS}"]
+    else:
+        # An epoch is a round, so that each has the same examples as the peer's.
+        limit = _FINE_TUNING_BATCH * steps_in_a_round(options, model)
+        flags = ["--config=configs/finetune/bart_base.yaml", f"--data.root={options.data}", f"--data.limit={limit}"]
+        flags += [f"--model.layout={LAYOUT}", f"--data.batch_size={_FINE_TUNING_BATCH}"]
+    return [*flags, f"--model.pretrained={workloads.source(options, model)}"]
+
+
+def _clock(options: Options, row: Row) -> dict[str, Any]:
+    return {"steps": steps_in_a_round(options, row.model), "launch": time.time()}
+
+
+def _ours(options: Options, row: Row) -> Measurement:
+    flags, names = [*_flags(options, row.model), f"--trainer.precision={row.precision}"], list(OBJECTIVES)
+    if row.members > 1:
+        members = [{"name": str(n), "seed": n, "objective": names[n % len(names)]} for n in range(row.members)]
+        flags.append(f"--model.members={json.dumps(members)}")
+    measured = isolated(fitting.ours, flags, options.device, _clock(options, row))
+    return replace(measured, seconds=measured.seconds / row.members, memory=measured.memory / row.members)
+
+
+def _theirs(options: Options, row: Row, ours: Measurement, name: str) -> Measurement:
+    source, clock, compiled = workloads.source(options, row.model), _clock(options, row), name == COMPILED
+    measured = isolated(fitting.theirs, source, ours.output, options.device, row.precision, clock, compiled)
+    return replace(measured, remark=f"first step {figure(measured.first_call)} s" * compiled)
+
+
+def _check(source: str, flags: list[str], device: str) -> str:
+    clock = {"steps": 2, "launch": 0.0, "rounds": 1}
+    exact = ["--model.dropout=0", "--model.cuda_graph=false", "--data.batch_size=2", "--trainer.precision=32-true"]
+    ours = fitting.ours([*flags, *exact], device, clock).output
+    no_dropout = dict.fromkeys(("dropout", "attention_dropout", "activation_dropout"), 0.0)
+    theirs = fitting.theirs(source, ours, device, "32-true", clock, False, **no_dropout).output
+    if not all(math.isclose(*pair, rel_tol=1e-3) for pair in zip(ours.losses, theirs.losses, strict=True)):
+        raise SystemExit(f"Training {source}, our losses are {ours.losses}, but transformers' are {theirs.losses}.")
+    return " and ".join(f"{loss:.3f}" for loss in ours.losses)

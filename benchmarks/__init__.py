@@ -1,0 +1,1 @@
+"""seqknobs beside its peers: `python -m benchmarks --help`."""

@@ -1,0 +1,77 @@
+"""The generators that are compared. Each imports its own libraries, so that its process holds no others."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from seqknobs import Decoding
+from seqknobs.examples import Example
+
+if TYPE_CHECKING:
+    from seqknobs import Knobs
+
+LAYOUT = "kew2023"
+
+
+@dataclass(frozen=True)
+class Job:
+    """One batch to generate for: as text for us, and already tokenized for the peers."""
+
+    examples: list[Example]
+    decoding: Decoding
+    ids: list[list[int]]
+    tokens: list[list[str]]
+    prefix: list[str]
+    """The forced start of every response."""
+    generation_config: dict[str, Any]
+
+
+def seqknobs(model: str, device: str, dtype: str, knobs: "Knobs | None", batch_size: int) -> Callable[[Job], list[str]]:
+    from seqknobs import Steerer
+
+    steerer = Steerer.load(model, LAYOUT, device, dtype)
+    return lambda job: steerer.generate(job.examples, knobs, job.decoding, batch_size=batch_size)
+
+
+def transformers(model: str, device: str, dtype: str, compiled: bool = False) -> Callable[[Job], list[list[int]]]:
+    import torch
+    from transformers import AutoModelForSeq2SeqLM, CompileConfig, GenerationConfig
+
+    loaded = AutoModelForSeq2SeqLM.from_pretrained(model, dtype=getattr(torch, dtype)).to(device).eval()
+    compiler = CompileConfig(dynamic=False)
+    compiler._compile_all_devices = True  # or `generate` would leave a CPU's model alone
+    best = {"cache_implementation": "static", "compile_config": compiler} if compiled else {}
+
+    def generate(job: Job) -> list[list[int]]:
+        loaded.generation_config = GenerationConfig(**job.generation_config, **best)
+        ids = torch.tensor(job.ids, device=device)
+        return _of_full_length(loaded.generate(ids, attention_mask=torch.ones_like(ids))[:, 1:].tolist(), job)
+
+    return generate
+
+
+def ctranslate2(converted: str, device: str, dtype: str, threads: int) -> Callable[[Job], list[list[str]]]:
+    from ctranslate2 import Translator
+
+    translator = Translator(converted, device, compute_type=dtype, intra_threads=threads)
+
+    def generate(job: Job) -> list[list[str]]:
+        decoding = job.decoding
+        sampling = {"sampling_topk": 0, "sampling_topp": decoding.top_p, "sampling_temperature": decoding.temperature}
+        results = translator.translate_batch(
+            job.tokens,
+            [job.prefix] * len(job.tokens) if job.prefix else None,
+            beam_size=decoding.num_beams,
+            min_decoding_length=decoding.min_new_tokens,
+            max_decoding_length=decoding.max_new_tokens,
+            **(sampling if decoding.temperature else {}),
+        )
+        return _of_full_length([result.hypotheses[0] for result in results], job)
+
+    return generate
+
+
+def _of_full_length(responses: list[list[Any]], job: Job) -> list[list[Any]]:
+    if (lengths := set(map(len, responses))) != {job.decoding.max_new_tokens}:
+        raise ValueError(f"The responses have {lengths} tokens, not {job.decoding.max_new_tokens}.")
+    return responses
