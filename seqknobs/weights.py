@@ -1,5 +1,6 @@
 """Stored tensors into a model, one at a time, so that little more than the model is ever in memory."""
 
+import mmap
 import pickle
 import zipfile
 from collections.abc import Mapping, Sequence
@@ -74,7 +75,8 @@ class Weights:
         if missing := [key for keys in waiting.values() for key in keys if key not in self.tensors]:
             raise InputError(f"{self.name} lacks weights, such as {min(missing)}.")
         portion, taken = max(_SMALLEST_PORTION, sum(w.nbytes for w in weights.values()) // _MOST_PORTIONS), 0
-        for name in list(waiting):
+        # Largest first, while there is still room for a table's mapped pages beside its copy.
+        for name in sorted(waiting, key=lambda name: -weights[name].numel()):
             weights[name] = self._joined(waiting.pop(name), weights[name].shape, device, dtype)
             if (taken := taken + weights[name].numel() * 4) > portion:
                 self._keep_only([key for keys in waiting.values() for key in keys])
@@ -83,7 +85,7 @@ class Weights:
         return blueprint.build(weights)
 
     def _joined(self, keys: list[str], shape: torch.Size, device: torch.device, dtype: torch.dtype) -> Tensor:
-        whole = torch.empty(shape, device=device, dtype=dtype)
+        whole = _empty(shape, device, dtype)
         for key, slot in zip(keys, whole.chunk(len(keys)), strict=True):
             if (part := self.tensors[key]).squeeze().shape != slot.squeeze().shape:
                 raise InputError(f"{self.name}: {key} is {list(part.shape)}, but the config says {list(slot.shape)}.")
@@ -110,6 +112,14 @@ class Weights:
 
     def _versions(self) -> list[tuple[int, int]]:
         return [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, self.files)]
+
+
+def _empty(shape: torch.Size, device: torch.device, dtype: torch.dtype) -> Tensor:
+    size = shape.numel() * dtype.itemsize
+    if device.type != "cpu" or size < 2**19:
+        return torch.empty(shape, device=device, dtype=dtype)
+    # Pages of its own go back to the system when it is freed for packing. The heap would keep a tenth of the model.
+    return torch.frombuffer(mmap.mmap(-1, size, access=mmap.ACCESS_COPY), dtype=dtype).view(shape)
 
 
 def _can_map(path: Path) -> bool:

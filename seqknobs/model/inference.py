@@ -37,9 +37,10 @@ def for_inference(model: Transformer, device: torch.device, dtype: torch.dtype, 
         model = copy.deepcopy(model, {id(p): nn.Parameter(p.detach().to(device, dtype)) for p in model.parameters()})
     twin = model.to(device, dtype).eval().requires_grad_(False)
     if onednn_takes(device, dtype):
-        # By name, since a list of the modules would keep all of their weights alive.
-        for name in [name for name, module in twin.named_modules() if isinstance(module, nn.Linear)]:
+        # By name, since a list of the modules would keep their weights alive. Largest first, while there is room.
+        sizes = {name: module.weight.numel() for name, module in twin.named_modules() if isinstance(module, nn.Linear)}
+        for name in sorted(sizes, key=lambda name: -sizes[name]):
             linear: Any = twin.get_submodule(name)
-            if linear.weight.numel() >= _SMALLEST_PACKED:
+            if sizes[name] >= _SMALLEST_PACKED:
                 twin.set_submodule(name, PackedLinear(linear, tied=linear.weight is twin.embedding.weight))
     return twin
