@@ -8,6 +8,8 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from benchmarks.contenders import LAYOUT, Job
 from benchmarks.options import Options
 from datamodules.splits import Splits, spread
@@ -25,6 +27,7 @@ DECODINGS = {
 }
 _PUBLISHED = {"BART-base": "facebook/bart-base", "T5-small": "google-t5/t5-small"}
 _SENTINELS = 128  # as in a corpus with blocks of 256
+_SPREAD_OF_LOGITS = 3
 
 
 def _bart(vocabulary: int, width: int, heads: int, positions: int, **more: Any) -> dict[str, Any]:
@@ -95,9 +98,20 @@ def source(options: Options, model: str) -> str:
     }
     set_seed(0)
     with quiet_transformers():
-        AutoModelForSeq2SeqLM.from_config(AutoConfig.for_model(**SIZES[model], **controls)).save_pretrained(folder)
+        made = AutoModelForSeq2SeqLM.from_config(AutoConfig.for_model(**SIZES[model], **controls))
+        _sharpen(made)
+        made.save_pretrained(folder)
     PreTrainedTokenizerFast(tokenizer_object=vocabulary.tokenizer, **vocabulary.roles).save_pretrained(folder)
     return str(folder)
+
+
+@torch.no_grad()
+def _sharpen(model: Any) -> None:
+    """A new model finds all tokens about as likely. Its last norm is scaled to give nuclei of a few dozen tokens."""
+    gain = [weight for name, weight in model.get_decoder().named_parameters() if "final_layer_norm.weight" in name][-1]
+    ids = torch.arange(8)[None]
+    gain.normal_()
+    gain *= _SPREAD_OF_LOGITS / model(ids, decoder_input_ids=ids).logits.std()
 
 
 @cache
