@@ -11,6 +11,7 @@ from lightning_modules.learner import Learner, load_start
 from lightning_modules.recipe import Recipe
 from seqknobs import Layout
 from seqknobs.checkpoint import Checkpoint
+from seqknobs.errors import InputError
 from seqknobs.mini import MiniBart
 from seqknobs.model.transformer import IGNORED
 from seqknobs.variant import Variant
@@ -52,6 +53,8 @@ class Denoiser(Learner):
     def create(self, stage: str, pretrained: str | None) -> Checkpoint:
         if pretrained:
             start = load_start(pretrained)
+            if not start.blueprint.vocabulary.agrees_with(start.blueprint.vocabulary.source):
+                raise InputError(f"{pretrained} has a vocabulary for each side, so it cannot learn to denoise.")
         else:
             data: TextData = self.trainer.datamodule  # type: ignore[attr-defined]
             start = self.mini.build(data.new_corpus(self.mini.vocabulary).vocabulary)

@@ -10,7 +10,9 @@ import torch
 from torch import Tensor
 
 from seqknobs import graphs
+from seqknobs.checkpoint import Blueprint
 from seqknobs.decoding import Decoding
+from seqknobs.errors import InputError
 from seqknobs.guidance import GuidedDecoder
 from seqknobs.randomness import fold
 from seqknobs.sampling import Draws
@@ -34,9 +36,10 @@ class _Form(NamedTuple):
 
 
 class Search:
-    """N searches of B beams each. `prompt` is the decoder's start token and any forced BOS."""
+    """N searches of B beams each. They begin with the decoder's start token and any forced BOS."""
 
-    def __init__(self, decoder: GuidedDecoder, decoding: Decoding, prompt: list[int], eos: int, keys: Tensor) -> None:
+    def __init__(self, decoder: GuidedDecoder, decoding: Decoding, blueprint: Blueprint, keys: Tensor) -> None:
+        prompt, eos = [blueprint.start, *blueprint.vocabulary.prefix], blueprint.vocabulary.eos
         self.decoder, self.decoding, self.eos, self.prompt_length = decoder, decoding, eos, len(prompt)
         self.device, self.limit = keys.device, decoding.max_new_tokens + 1
         self.records = graphs.can_record(self.device)
@@ -47,6 +50,7 @@ class Search:
         self.tokens = self.results[:, None].repeat(1, decoding.num_beams, 1)  # [N, B, limit]
         self.length = keys.new_tensor([len(prompt)])  # of the tokens so far
         self.form, self.drops = _Form(), 0
+        self.banned, self.overflowed = blueprint.banned, self.live.new_zeros(())
 
     def run(self) -> list[list[int]]:
         """The new tokens of each search, up to and including EOS."""
@@ -68,6 +72,8 @@ class Search:
                 if self._worth_dropping(live) or length in self.decoder.steering.guidance_ends:
                     self.keep(_filling_holes(self.live), length)
             rows = self.results[:, 1:].tolist()
+            if self.overflowed:
+                raise InputError("The model's logits are not finite. In float16, use bfloat16; else check its weights.")
         return [row[: row.index(self.eos) + 1] if self.eos in row else row for row in rows]
 
     def propose(self) -> None:
@@ -107,6 +113,10 @@ class Search:
 
     def _forbid(self, log_probs: Tensor) -> None:
         """`log_probs` is [N, B, V]."""
+        # One logit that is NaN or infinite makes NaN of its whole row of log-probabilities.
+        self.overflowed |= log_probs[..., 0].isnan().any()
+        for token in self.banned:
+            log_probs[..., token].fill_(-torch.inf)
         size = self.decoding.no_repeat_ngram_size
         if 0 < size <= self.form.span:
             ngrams = self.tokens[..., : self.form.span].unfold(2, size, 1)
@@ -123,8 +133,8 @@ class Search:
 class BeamSearch(Search):
     """Beam search and beam sampling, with transformers' rules for what finishes and when a search ends."""
 
-    def __init__(self, decoder: GuidedDecoder, decoding: Decoding, prompt: list[int], eos: int, keys: Tensor) -> None:
-        super().__init__(decoder, decoding, prompt, eos, keys)
+    def __init__(self, decoder: GuidedDecoder, decoding: Decoding, blueprint: Blueprint, keys: Tensor) -> None:
+        super().__init__(decoder, decoding, blueprint, keys)
         self.compounds = decoding.compound_temperature and decoding.temperature > 0
         self.finished = torch.full(self.keys.shape, -torch.inf, dtype=torch.float64, device=self.device)
         self.scores = self.finished.clone()

@@ -180,9 +180,8 @@ class Steerer:
     ) -> list[list[int]]:
         decoder = self._decoder(batch, encoded, steering, len(seeds), decoding.num_beams)
         keys = fold(batch.keys[:, None], batch.keys.new_tensor([key_of(int(seed)) >> 1 for seed in seeds])).flatten()
-        prompt = [self.blueprint.start, *self.vocabulary.prefix]
         search = BeamSearch if decoding.num_beams > 1 else Search
-        return search(decoder, decoding, prompt, self.vocabulary.eos, keys).run()
+        return search(decoder, decoding, self.blueprint, keys).run()
 
     def _score(self, batch: Batch, encoded: Tensor, steering: Steering, settings: int) -> list[Tensor]:
         ids, labels = (tensor.repeat_interleave(settings, 0) for tensor in (batch.decoder_input_ids, batch.labels))

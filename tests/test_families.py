@@ -123,7 +123,6 @@ def test_greedy_output_is_generates(case):
         assert case.steerer.generate(EXAMPLES, decoding=GREEDY) == [text.strip() for text in texts]
 
 
-@pytest.mark.xfail(reason="the search does not read Blueprint.banned")
 @pytest.mark.parametrize("beams", [1, 3])
 def test_marian_never_draws_its_pad(case_of, beams):
     checkpoint = storage.load(case_of("marian").name)

@@ -361,3 +361,12 @@ def test_an_export_loads_with_one_copy_of_its_weights_and_no_transformers(tmp_pa
     growth, *imported = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
     assert int(growth) < 1.35 * (tmp_path / "large/model.safetensors").stat().st_size
     assert not imported
+
+
+@pytest.mark.parametrize("decoding", [Decoding(), Decoding(temperature=0), Decoding(num_beams=2)])
+@pytest.mark.parametrize("value", [torch.inf, torch.nan])
+def test_logits_that_are_not_finite_give_no_text(tiny, decoding, value):
+    checkpoint = storage.load(tiny("bart"))
+    checkpoint.model.head.bias[5] = value
+    with pytest.raises(InputError, match=r"not finite.*bfloat16"):
+        Steerer(checkpoint, "cpu").generate(documents(2), decoding=decoding)
