@@ -13,7 +13,7 @@ from sacrebleu import corpus_bleu
 
 from benchmarks.metrics import LIBRARY, library_self_bleu
 from seqknobs.errors import InputError
-from seqknobs.metrics import NAMES, Metric, Responses, SelfBleu, metric
+from seqknobs.metrics import NAMES, Metric, Responses, SelfBleu, bleu, metric
 from seqknobs.metrics.bleu import shuffled
 
 JUDGED = ("positive_rate", "positive_probability", "ppl", "bertscore")
@@ -137,6 +137,13 @@ def test_self_bleu_does_not_grow_with_the_number_of_responses():
     texts = [" ".join(random.choice(list("abcdefghijkl"), 10)) for _ in range(2000)]
     assert value("self_bleu", texts) == pytest.approx(value("self_bleu", texts[:400]), abs=0.02)
     assert value(SelfBleu(1999), texts) > value("self_bleu", texts) + 0.1
+
+
+def test_self_bleu_reads_each_response_a_fixed_number_of_times(monkeypatch):
+    reads, count = [], bleu._count_ngrams
+    monkeypatch.setattr(bleu, "_count_ngrams", lambda tokens: reads.append(tokens) or count(tokens))
+    value(SelfBleu(50), [f"response {n}" for n in range(500)])
+    assert 500 <= len(reads) <= 2 * 500
 
 
 def test_a_common_response_gets_its_share_of_the_references():

@@ -186,10 +186,10 @@ def test_markdown_renders_any_name_as_itself(name):
     assert texts(rendered, "//td | //p") == [name.strip(), "1.0 ± 0.5 *†", f"Caption {name}."]
 
 
-@given(st.text("=+-@\t\r\n ,\"'a1"), st.floats(allow_nan=False))
+@given(st.text("=+-@＝＠\t\r\n ,\"'a1"), st.floats(allow_nan=False))
 def test_csv_disarms_formulas_and_keeps_numbers(text, number):
     ((cell, *numbers),) = csv.reader(io.StringIO(csv_text([[text, number, np.float64(number)]]), newline=""))
-    assert not cell.lstrip().startswith(tuple("=+-@"))
+    assert not cell.lstrip().startswith(tuple("=+-@＝＠"))
     assert cell == text if text.startswith("a") else cell in (text, "'" + text)
     assert list(map(float, numbers)) == [number, number]
 

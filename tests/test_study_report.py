@@ -43,7 +43,7 @@ def trained(condition, seed, change=0.2, decodings=5, public=False, **fields):
         "values": values,
         "probe": dict.fromkeys(ATTRIBUTES.values(), probe),
         "finetuning": [{"step": n, "perplexity": value + seed} for n, value in enumerate([math.nan, 40, 30, 35])],
-        "pretraining": [] if public else [{"step": n, "loss": 9 - n, "encoder_gain": n / 2} for n in (1, 2, 3)],
+        "pretraining": [] if public else [{"step": n, "loss": 7 + n % 2, "encoder_gain": n / 2} for n in (1, 2, 3)],
         "report": f"{condition}/{seed}/report.html",
     }
     return Trained(condition, seed, public, **defaults | fields)
@@ -148,9 +148,9 @@ def test_table_5_has_the_papers_metrics_first_and_users_metrics_too(out):
     assert float(row_of(out, "table5-seeds", condition="si_fr", seed="2")["my_<metric>"]) == pytest.approx(means[1])
 
 
-def test_each_model_has_its_best_perplexity_last_gain_status_and_link(out, page):
+def test_each_model_has_its_best_perplexity_best_checkpoints_gain_status_and_link(out, page):
     row = row_of(out, "models", condition="si_fr", seed="2")
-    assert (float(row["best_perplexity"]), float(row["encoder_gain"]), row["status"]) == (32, 1.5, "finished")
+    assert (float(row["best_perplexity"]), float(row["encoder_gain"]), row["status"]) == (32, 1, "finished")
     failed = row_of(out, "models", condition="mix_1_1", seed="3")
     assert (failed["status"], failed["questions_ctxaug"]) == (f"failed: {CAUSE}", "")
     links = [urlsplit(link) for link in page.xpath("//*[@id='models']//a/@href")]
@@ -198,7 +198,7 @@ def test_the_probe_shows_step_0_on_a_log_axis_and_each_seed():
 
 def test_pretraining_shows_the_threshold_even_far_above_every_gain():
     loss, gain = drawn(draw_pretraining, "si_fr", 20).axes
-    assert [list(line.get_ydata()) for line in loss.lines] == [[8, 7, 6]] * 3
+    assert [list(line.get_ydata()) for line in loss.lines] == [[8, 7, 8]] * 3
     assert [list(line.get_ydata()) for line in gain.lines] == [[20, 20], *[[0.5, 1, 1.5]] * 3]
     assert gain.get_ylim()[1] > 20
 

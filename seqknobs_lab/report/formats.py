@@ -12,6 +12,7 @@ from seqknobs.files import write_text
 from seqknobs_lab.report.tables import Cell, Table
 
 _FLOAT_ROWS = 40
+_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")  # Excel takes the wide forms too, in East Asian locales.
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {character: "{" + character + "}" for character in "[]*"}  # After \\, these would be read as its arguments.
@@ -45,8 +46,7 @@ def csv_text(rows: Iterable[Sequence[str | float]]) -> str:
     """CSV in which text that a spreadsheet would run as a formula gets a leading apostrophe."""
     buffer = io.StringIO()
     csv.writer(buffer).writerows(
-        [f"'{cell}" if isinstance(cell, str) and re.match(r"[\t\r\n]|\s*[=+\-@]", cell) else cell for cell in row]
-        for row in rows
+        [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row] for row in rows
     )
     return buffer.getvalue()
 
@@ -138,9 +138,13 @@ def plain_text(table: Table) -> str:
 
 def _padded(column: Sequence[Cell], flush_left: bool) -> list[str]:
     texts = [_plain_cell(cell) for cell in column]
-    width = max(map(_terminal_width, texts))
-    pad = str.ljust if flush_left else str.rjust
-    return [pad(text, width + len(text) - _terminal_width(text)) for text in texts]
+    width = max(map(terminal_width, texts))
+    return [pad(text, width, flush_left) for text in texts]
+
+
+def pad(text: str, width: int, flush_left: bool = True) -> str:
+    space = " " * (width - terminal_width(text))
+    return text + space if flush_left else space + text
 
 
 def _plain_cell(cell: Cell) -> str:
@@ -149,7 +153,7 @@ def _plain_cell(cell: Cell) -> str:
     return "-" if math.isnan(cell.value) else format(cell.value, cell.spec)
 
 
-def _terminal_width(text: str) -> int:
+def terminal_width(text: str) -> int:
     return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
 
 

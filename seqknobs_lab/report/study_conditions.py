@@ -59,6 +59,11 @@ def attributes(results: StudyResults) -> list[str]:
     return [name for name in ATTRIBUTES if any(name in model.values for model in results.models)] or list(ATTRIBUTES)
 
 
+def best_encoder_gain(validations: list[dict[str, float]]) -> float:
+    """That of the checkpoint with the lowest loss, which is the one that is fine-tuned."""
+    return min(validations, key=lambda row: row["loss"])["encoder_gain"] if validations else math.nan
+
+
 def encoder_mark(model: Trained) -> str:
     return NO_ENCODER if model.uses_encoder is False else ""
 

@@ -12,6 +12,7 @@ from seqknobs_lab.report.study_conditions import (
     NO_ENCODER,
     Condition,
     attributes,
+    best_encoder_gain,
     conditions,
     decoded,
     effect,
@@ -180,7 +181,7 @@ def models_table(results: StudyResults) -> Table:
         for model in condition.models:
             status = "finished" if model.failure is None else f"failed: {model.failure}"
             perplexities = [row["perplexity"] for row in model.finetuning if math.isfinite(row["perplexity"])]
-            gain = model.pretraining[-1]["encoder_gain"] if model.pretraining else math.nan
+            gain = best_encoder_gain(model.pretraining)
             cells = [Number(min(perplexities, default=math.nan), ".2f"), Number(gain, ".3f")]
             p_values = [effect(model, name).p for name in names]
             for name, p in zip(names, p_values, strict=True):
@@ -195,8 +196,8 @@ def models_table(results: StudyResults) -> Table:
         header += [f"{name.title()}, %", "With CtxAug"]
         csv_header += [f"{name}_default", f"{name}_ctxaug"]
     caption = (
-        "Each model's best validation perplexity in fine-tuning, its encoder gain at the end of pre-training in nats a"
-        " token, and its rates as mean ± sample standard deviation over decoding seeds."
+        "Each model's best validation perplexity in fine-tuning, the encoder gain of its best pre-trained checkpoint"
+        " in nats a token, and its rates as mean ± sample standard deviation over decoding seeds."
         f" * p < {results.alpha:g} by a two-tailed t-test.{encoder_note(results)}"
     )
     csv_table = Table("", [*csv_header, *(f"{name}_p" for name in names)], csv_rows)
