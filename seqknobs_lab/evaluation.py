@@ -1,31 +1,29 @@
 """An evaluation, from its config to the files in its folder."""
 
-import json
 import logging
-import platform
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from importlib.metadata import distributions
-from itertools import count
 from pathlib import Path
 from typing import Any, Literal
-from urllib.parse import quote
 
 from datamodules.splits import Splits, spread
-from seqknobs import Decoding, InputError, Knobs, Layout, Steerer
+from seqknobs import Decoding, InputError, Knobs, Layout
 from seqknobs.examples import Example
-from seqknobs.files import write_text
 from seqknobs.layout import LayoutName
 from seqknobs.metrics import Metric, metric
-from seqknobs.steerer import choose_device
+from seqknobs.steerer import choose_dtype
 from seqknobs_lab.arguments import check_seeds
-from seqknobs_lab.generation import Generator, measure
-from seqknobs_lab.report import csv_text, write_report
-from seqknobs_lab.responses import read_responses, write_responses
+from seqknobs_lab.generation import Generator, measure, versions
+from seqknobs_lab.outputs import PIECES, publish, reserved
+from seqknobs_lab.pieces import Pieces
+from seqknobs_lab.processes import Devices, Processes
+from seqknobs_lab.report.formats import one_line
+from seqknobs_lab.responses import read_responses
 from seqknobs_lab.results import Results, Run, Sweep
 from seqknobs_lab.selection import Selection
-from seqknobs_lab.settings import Setting, candidates
+from seqknobs_lab.settings import Setting, candidates, check_runs
 
 log = logging.getLogger("seqknobs")
 
@@ -33,8 +31,6 @@ DEFAULT_METRICS = (
     *("question_rate", "positive_rate", "ppl_r", "f1_r", "bleu_r", "rouge_l_r", "f1_k", "bleu_k", "rouge_l_k"),
     *("repetition_rate", "length", "empty_rate"),
 )
-_OUTPUTS = ("responses.jsonl", "metrics.csv", "settings.json", "report.html", "tables", "figures", "knobs")
-_LIBRARIES = ("seqknobs", "torch", "transformers", "tokenizers", "sacrebleu", "rouge-score", "nltk", "bert-score")
 
 
 @dataclass
@@ -42,7 +38,8 @@ class Evaluation:
     """Generates with each setting and seed, or reads `responses`, and writes responses, metrics and a report.
 
     Args:
-        out: The folder to write to. Results that it already holds are moved into `earlier-N` inside it.
+        out: The folder to write to. Results that it already holds are moved into `earlier-N` inside it. After
+            an interruption, the same command goes on where it stopped.
         model: A hub name, a Hugging Face folder or a `.ckpt`.
         data: A Topical-Chat clone, a folder of example files, or one such file. With none, Topical-Chat is downloaded.
         responses: A JSON Lines file of responses to measure, in place of a model.
@@ -61,6 +58,8 @@ class Evaluation:
         device: By default a GPU if there is one.
         dtype: Only in float32 is a response the same in any batch; bfloat16 is about twice as fast.
         batch_size: Contexts at a time. Lower it if memory runs out.
+        devices: Processes on each node, as in Lightning: a number, a list of GPUs, or auto for all of them.
+        num_nodes: As in Lightning.
     """
 
     out: str
@@ -82,26 +81,23 @@ class Evaluation:
     device: str | None = None
     dtype: Literal["float32", "bfloat16", "float16"] = "float32"
     batch_size: int | None = None
+    devices: Devices = 1
+    num_nodes: int = 1
 
     def run(self) -> Results:
+        """Every process gets the results, and the first writes them."""
         if self.responses and self.model:
             raise InputError("Give --model to generate or --responses to measure a file, but not both.")
         try:
             Path(self.out).mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"Cannot make the folder {self.out}: {error.strerror}.") from error
-        results, chosen = (self._from_file(Path(self.responses)), []) if self.responses else self._from_model()
-        _set_aside_earlier(out := Path(self.out))
-        write_responses(out / "responses.jsonl", results.runs)
-        for setting in chosen:
-            write_text(out / "knobs" / f"{quote(setting.name, safe='+')}.yaml", setting.as_yaml())
-        measure(results.runs, results.metrics)
-        rows = [(r.setting, r.seed, m.name, m.value(r.tallies[m.name])) for r in results.runs for m in results.metrics]
-        write_text(out / "metrics.csv", csv_text([["setting", "seed", "metric", "value"], *rows]))
-        results.provenance["Versions"] = versions()
-        write_text(out / "settings.json", json.dumps(results.provenance, indent=2))
-        write_report(results, out)
-        return results
+        with self.processes.only_first_prints():
+            return self._from_file(Path(self.responses)) if self.responses else self._from_model()
+
+    @cached_property
+    def processes(self) -> Processes:
+        return Processes(self.device, self.devices, self.num_nodes)
 
     @cached_property
     def splits(self) -> Splits:
@@ -113,19 +109,36 @@ class Evaluation:
     def _from_file(self, path: Path) -> Results:
         runs = read_responses(path, self.examples(self.split, None) if self.data else None)
         metrics = self.prepared_metrics([example for run in runs for example in run.examples], scored=False)
-        return self._results(runs, metrics, provenance={"Responses": {"file": str(path)}})
+        with self._started():
+            return self._finish(runs, metrics, [], {"Responses": {"file": str(path)}})
 
-    def _from_model(self) -> tuple[Results, list[Setting]]:
+    def _from_model(self) -> Results:
         check_seeds(self.seeds, "seeds")
+        check_runs(self.settings or {}, self.paths, self.seeds)
         given = {name: candidates(name, tree, self.paths) for name, tree in (self.settings or {"plain": {}}).items()}
         for setting in (setting for group in given.values() for setting in group):
             if not (setting.model or self.model):
                 raise InputError("Give --model, or --responses to measure a file.")
         examples = self.examples(self.split, self.limit)
         metrics = self.prepared_metrics(examples, scored=True)
-        generator = Generator(self._load, self.splits.questions, self.decoding, self.batch_size, metrics)
+        score = any(m.needs == "target_log_probs" for m in metrics)
+        pieces = Pieces(Path(self.out, PIECES), self.processes, self.decoding, score, self.batch_size)
+        layout = Layout.of(self.layout) if self.layout else None
+        generator = Generator(self.model, layout, choose_dtype(self.dtype), self.splits.questions, pieces, metrics)
         generator.check([setting for group in given.values() for setting in group], examples)
-        sweeps = self._sweeps(given, generator, examples) if self.select else []
+        held_out = self._held_out(examples)
+        with self._started():
+            return self._generate(given, generator, examples, self._sweeps(given, generator, held_out))
+
+    @contextmanager
+    def _started(self) -> Iterator[None]:
+        """Entered after the checks, so that bad input is refused at once, and before other processes are started."""
+        with reserved(Path(self.out)) if self.processes.first else nullcontext(), self.processes.together():
+            yield
+
+    def _generate(
+        self, given: dict[str, list[Setting]], generator: Generator, examples: list[Example], sweeps: list[Sweep]
+    ) -> Results:
         chosen = [
             replace(s, name=sweep.setting) for sweep in sweeps for s in given[sweep.setting] if s.name == sweep.chosen
         ]
@@ -139,29 +152,35 @@ class Evaluation:
             "Decoding": asdict(self.decoding),
             "Knobs": {setting.name: generator.describe(setting, self.seeds) for setting in settings},
         } | ({"Selection": asdict(self.select)} if self.select else {})
-        return self._results(runs, metrics, attention=maps, sweeps=sweeps, provenance=provenance), chosen
+        return self._finish(runs, generator.metrics, chosen, provenance, attention=maps, sweeps=sweeps)
 
-    def _sweeps(self, given: dict[str, list[Setting]], generator: Generator, tested: list[Example]) -> list[Sweep]:
-        assert self.select
+    def _held_out(self, tested: list[Example]) -> list[Example]:
+        if not self.select:
+            return []
         examples = self.examples(self.select.split, self.select.limit or self.limit)
         by_id = {example.id: example for example in tested}
         if any(by_id.get(example.id) == example for example in examples):
             raise InputError(
                 f"The splits {self.select.split} and {self.split} overlap. Choose and report on different data."
             )
-        sweeps = []
-        for name, group in given.items():
-            if len(group) > 1:
-                log.info("Trying %d candidates of %s on %d examples.", len(group), name, len(examples))
-                settings = [Setting("unsteered", Knobs(), group[0].model), *group]
-                means = generator.means(settings, self.select.seeds or self.seeds, examples)
-                sweeps.append(self.select.choose(name, means.pop("unsteered"), means))
-                log.info("Chose %s.", sweeps[-1].chosen or f"nothing: no candidate of {name} kept the limits")
-        return sweeps
+        return examples
 
-    def _load(self, model: str | None) -> tuple[str, Steerer]:
-        name = model or str(self.model)
-        return name, Steerer.load(name, self.layout, self.device, self.dtype)
+    def _sweeps(self, given: dict[str, list[Setting]], generator: Generator, examples: list[Example]) -> list[Sweep]:
+        swept = {name: group for name, group in given.items() if len(group) > 1}
+        if not (self.select and swept):
+            return []
+        tried = [setting for group in swept.values() for setting in group]
+        log.info("Trying %d candidates of %s on %d examples.", len(tried), one_line(", ".join(swept)), len(examples))
+        # All go through a model together, beside one baseline. Its name cannot be a candidate's, which ends in ")".
+        unsteered = {first.model: Setting(f"{first.model}.", Knobs(), first.model) for first, *_ in swept.values()}
+        means = generator.means([*unsteered.values(), *tried], self.select.seeds or self.seeds, examples)
+        sweeps = [
+            self.select.choose(name, means[unsteered[group[0].model].name], {s.name: means[s.name] for s in group})
+            for name, group in swept.items()
+        ]
+        for sweep in sweeps:
+            log.info("Chose %s.", one_line(sweep.chosen or f"nothing: no candidate of {sweep.setting} kept the limits"))
+        return sweeps
 
     def prepared_metrics(self, examples: Sequence[Example], scored: bool) -> list[Metric]:
         present = {None: True, "knowledge": any(example.knowledge for example in examples)}
@@ -178,26 +197,18 @@ class Evaluation:
                 lacking = "a model and `target`" if m.needs == "target_log_probs" else f"`{m.needs}`"
                 raise InputError(f"The metric {m.name} needs {lacking}, which no example has. Choose with --metrics.")
         for m in metrics:
-            m.prepare(str(choose_device(self.device)))
+            m.prepare(str(self.processes.device))
         return metrics
 
-    def _results(self, runs: list[Run], metrics: list[Metric], **more: Any) -> Results:
+    def _finish(
+        self, runs: list[Run], metrics: list[Metric], chosen: list[Setting], provenance: dict[str, Any], **more: Any
+    ) -> Results:
+        measure(runs, metrics, self.processes)
         names = [m.name for m in metrics]
         control = next(name for name in (self.control, self.select and self.select.target, names[0]) if name in names)
         costs = [name for name in self.costs if name in names and name != control]
-        return Results(runs, metrics, str(control), costs, self.alpha, **more)
-
-
-def versions() -> dict[str, str]:
-    return {"python": platform.python_version()} | {
-        name: found.version for name in _LIBRARIES for found in distributions(name=name)
-    }
-
-
-def _set_aside_earlier(out: Path) -> None:
-    if earlier := [out / name for name in _OUTPUTS if (out / name).exists()]:
-        folder = next(out / f"earlier-{n}" for n in count(1) if not (out / f"earlier-{n}").exists())
-        folder.mkdir()
-        for path in earlier:
-            path.rename(folder / path.name)
-        log.info("Moved the earlier results to %s", folder)
+        provenance["Versions"] = versions()
+        results = Results(runs, metrics, str(control), costs, self.alpha, provenance=provenance, **more)
+        if self.processes.first:
+            publish(results, chosen, Path(self.out))
+        return results

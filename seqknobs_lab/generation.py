@@ -1,37 +1,47 @@
 """Settings and seeds to runs: generating with each model once, and measuring what it wrote."""
 
+import platform
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from importlib.metadata import distributions
 from itertools import product
 from statistics import fmean
 from typing import Any
 
 import numpy as np
+import torch
 from tqdm.auto import tqdm
 
-from seqknobs import Decoding, InputError, Steerer
+from seqknobs import InputError, Knobs, Layout, Steerer, storage
 from seqknobs.attention_map import attention_shares
 from seqknobs.examples import Example
+from seqknobs.knobs import PRETRAINED
 from seqknobs.metrics import Metric, Responses
+from seqknobs_lab.pieces import Pieces, digest_of_model
+from seqknobs_lab.processes import Processes
 from seqknobs_lab.results import AttentionMap, Run
 from seqknobs_lab.selection import Means
 from seqknobs_lab.settings import Setting
 
 _MAPPED_CONTEXTS, _MAPPED_SETTINGS, _LISTED_PHRASES = 3, 8, 20
+_LIBRARIES = ("seqknobs", "torch", "transformers", "tokenizers", "sacrebleu", "rouge-score", "nltk", "bert-score")
 
 
 @dataclass
 class Generator:
     """Holds one model at a time, since a table may compare many large ones."""
 
-    load: Callable[[str | None], tuple[str, Steerer]]
+    model: str | None
+    """That of the settings that name none."""
+    layout: Layout | None
+    dtype: torch.dtype
     questions: Callable[[], list[str]]
-    decoding: Decoding
-    batch_size: int | None
+    pieces: Pieces
     metrics: list[Metric]
     models: dict[str, dict[str, Any]] = field(default_factory=dict)
     """What each model that was used is like."""
     _held: dict[str | None, Steerer] = field(default_factory=dict)
+    _digests: dict[str, str] = field(default_factory=dict)
 
     def check(self, settings: Sequence[Setting], examples: list[Example]) -> None:
         """Raises now what a later model or setting would raise after hours."""
@@ -58,7 +68,7 @@ class Generator:
     def means(self, settings: Sequence[Setting], seeds: Sequence[int], examples: list[Example]) -> dict[str, Means]:
         """For each setting, each metric's mean over seeds."""
         runs, _ = self.run(settings, seeds, examples, mapped=0)
-        measure(runs, self.metrics)
+        measure(runs, self.metrics, self.pieces.processes)
         groups = {setting.name: [run for run in runs if run.setting == setting.name] for setting in settings}
         return {
             name: {m.name: fmean(m.value(run.tallies[m.name]) for run in group) for m in self.metrics}
@@ -69,16 +79,17 @@ class Generator:
         self, settings: Sequence[Setting], seeds: Sequence[int], examples: list[Example], mapped: int = _MAPPED_SETTINGS
     ) -> tuple[list[Run], list[AttentionMap]]:
         """The first `mapped` settings also get attention maps."""
-        runs, maps, score = {}, [], any(metric.needs == "target_log_probs" for metric in self.metrics)
+        runs, maps = {}, []
         for model, group in _by_model(settings).items():
             steerer = self._steerer(model)
             batch, listed = steerer.blueprint.encode(examples), {s.name: s.knobs.listed(self.questions) for s in group}
             pairs = list(product(listed, seeds))
             trials = [(listed[name], seed) for name, seed in pairs]
-            outcomes = steerer.run(batch, trials, self.decoding, score, self.batch_size)
+            names = [str(model or self.model), *(name for k in listed.values() for name in _lenders(k, steerer))]
+            outcomes = self.pieces.run(steerer, [versions(), *map(self._digest, names)], batch, trials)
             for (name, seed), outcome in zip(pairs, outcomes, strict=True):
-                log_probs = [row.numpy() if len(row) else None for row in outcome.log_probs]
-                runs[name, seed] = Run(name, seed, examples, steerer.vocabulary.decode(outcome.ids), {}, log_probs)
+                responses = steerer.vocabulary.decode(outcome.ids)
+                runs[name, seed] = Run(name, seed, examples, responses, {}, outcome.log_probs)
                 if seed == seeds[0] and name in [setting.name for setting in settings[:mapped]]:
                     for n, ids in enumerate(outcome.ids[:_MAPPED_CONTEXTS]):
                         shares = attention_shares(steerer, batch[n : n + 1], listed[name].drawn(seed), ids)
@@ -91,19 +102,47 @@ class Generator:
     def _steerer(self, model: str | None) -> Steerer:
         if model not in self._held:
             self._held.clear()
-            name, steerer = self.load(model)
-            self._held[model] = steerer
+            name, device = str(model or self.model), self.pieces.processes.device
+            checkpoint = storage.load(name, device, self.dtype).with_layout(self.layout)
+            self._digests[name] = digest_of_model(checkpoint)
+            steerer = self._held[model] = Steerer(checkpoint, device, self.dtype, in_place=True)
             self.models[name] = steerer.blueprint.notes() | {"device": str(steerer.device), "dtype": str(steerer.dtype)}
             self.models[name] |= steerer.blueprint.parameter_counts()
         return self._held[model]
 
+    def _digest(self, name: str) -> str:
+        if name not in self._digests:
+            self._digests[name] = digest_of_model(storage.load(name, dtype=self.dtype, lender=True))
+        return self._digests[name]
 
-def measure(runs: Sequence[Run], metrics: Sequence[Metric]) -> None:
-    for metric, run in tqdm(list(product(metrics, runs)), "Measuring", delay=2, leave=False):
-        knowledge = [example.knowledge or None for example in run.examples]
-        log_probs = run.target_log_probs or [None] * len(knowledge)
-        responses = Responses(run.responses, [example.target for example in run.examples], knowledge, log_probs)
-        run.tallies[metric.name] = metric.tally(responses)
+
+def measure(runs: Sequence[Run], metrics: Sequence[Metric], processes: Processes) -> None:
+    """A process takes whole metrics, so that a judge still sees each distinct text once."""
+
+    def tallies(metric: Metric) -> list[np.ndarray]:
+        shown = tqdm(runs, f"Measuring {metric.name}", delay=2, leave=False)
+        return [metric.tally(_responses(run)) for run in shown]
+
+    for metric, found in zip(metrics, processes.map(tallies, metrics), strict=True):
+        for run, tally in zip(runs, found, strict=True):
+            run.tallies[metric.name] = tally
+
+
+def versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {
+        name: found.version for name in _LIBRARIES for found in distributions(name=name)
+    }
+
+
+def _responses(run: Run) -> Responses:
+    knowledge = [example.knowledge or None for example in run.examples]
+    log_probs = run.target_log_probs or [None] * len(knowledge)
+    return Responses(run.responses, [example.target for example in run.examples], knowledge, log_probs)
+
+
+def _lenders(knobs: Knobs, steerer: Steerer) -> list[str]:
+    names = filter(None, [knobs.code and knobs.code.encoder, *(mix.model for mix in knobs.mixes)])
+    return [str(steerer.blueprint.origin if name == PRETRAINED else name) for name in names]
 
 
 def _by_model(settings: Sequence[Setting]) -> dict[str | None, list[Setting]]:

@@ -2,17 +2,23 @@
 
 import csv
 import json
+import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 import torch
 import yaml
+from lxml import html
+from markdown_it import MarkdownIt
 from rouge_score.rouge_scorer import RougeScorer
 
 from seqknobs import Code, Decoding, InputError, Knobs, Mix, Steerer
 from seqknobs.metrics import Metric
 from seqknobs_lab.selection import Limit, Selection
 from seqknobs_lab.settings import candidates
+from seqknobs_lab.shipped import ROOT
 from tests.commands import command, evaluate, fit, run_of
 from tests.tiny import dialogues, read_lines, write_lines
 
@@ -114,6 +120,49 @@ def test_a_sweep_chooses_on_validation_and_writes_knobs_that_predict_takes(model
     assert [line["response"] for line in read_lines(run_of(tmp_path) / "responses.jsonl")] == tested
 
 
+def test_sweeps_share_one_baseline_and_any_name_can_be_a_file(model, data, tmp_path, monkeypatch):
+    names, seen, run = ["../" + "質問" * 40, "=b"], [], Steerer.run
+    monkeypatch.setattr(Steerer, "run", lambda *given, **options: seen.append(given[2]) or run(*given, **options))
+    settings = {names[0]: {"bias": {"knowledge": [0, 30]}}, names[1]: {"bias": {"history": [0, 30]}}}
+    options = ["--model", model, "--data", data, "--seeds=[0]", "--metrics=[ppl_r]", "--decoding.max_new_tokens=2"]
+    sweeps = evaluate(tmp_path, *options, f"--settings={json.dumps(settings)}", "--select={target: ppl_r}").sweeps
+    assert sum(trials.count((Knobs(), 0)) for trials in seen) == 1
+    scores = Steerer.load(model).score(dialogues(7, 1))
+    for sweep, name in zip(sweeps, names, strict=True):
+        assert [candidate.removeprefix(name)[:2] for candidate in sweep.values] == ["un", " (", " ("]
+        assert sweep.values["unsteered"]["ppl_r"] == pytest.approx((-torch.cat(scores).mean()).exp().item(), rel=1e-4)
+    assert len(list(tmp_path.glob("knobs/*.yaml"))) == 2
+
+
+def test_users_text_stays_text_from_the_data_to_every_file(tiny, tmp_path, capsys):
+    awkward = "=1+1 | \\input{x} $\\oops^$ <script>alert(1)</script>\n@ 日本語 שלום \x1b[2J"
+    record = {"id": f"+{awkward}", "source": {f"-{awkward}": awkward}, "target": awkward}
+    settings = {"plain": {}, awkward: {"bias": {f"-{awkward}": 3}}}
+    options = ["--model", tiny("bart"), "--data", write_lines(tmp_path / "data.jsonl", [record]), "--seeds=[0]"]
+    options += [f"--settings={json.dumps(settings)}", "--metrics=[length,ppl_r]", "--decoding.max_new_tokens=4"]
+    evaluate(out := tmp_path / "out", *options)
+    line = read_lines(out / "responses.jsonl")[1]
+    assert (line["id"], line["setting"]) == (record["id"], awkward)
+    page = html.fromstring((out / "report.html").read_text(encoding="utf-8").replace("\x1b", "ESC"))
+    shown = awkward.replace("\x1b", "ESC")
+    assert not page.xpath("//script")
+    assert {shown, f"+{shown}", f"-{shown}"} <= set(page.get_element_by_id("attention").itertext())
+    for path in out.rglob("*.csv"):
+        cells = [cell for row in csv.reader(path.open(encoding="utf-8", newline="")) for cell in row]
+        assert f"'{awkward}" in cells and awkward not in cells
+    rendered = html.fromstring(MarkdownIt().enable("table").render((out / "tables/metrics.md").read_text("utf-8")))
+    assert rendered.xpath("//tbody/tr/td[1]")[1].text_content() == re.sub("[\n\x1b]", " ", awkward)
+    assert not re.search(r"\\input|\\oops|\x1b", (out / "tables/metrics.tex").read_text("utf-8"))
+    assert "\x1b" not in capsys.readouterr().out
+
+
+def test_meteor_without_wordnet_is_refused_before_a_model_is_loaded(data, tmp_path):
+    script = "import nltk, sys; from seqknobs_lab.main import main; nltk.data.path.clear(); main(sys.argv[1:])"
+    options = ["evaluate", "--model=/no/model", f"--data={data}", "--metrics=[meteor_r]", f"--out={tmp_path}"]
+    ended = subprocess.run([sys.executable, "-c", script, *options], cwd=ROOT, capture_output=True, text=True)
+    assert ended.returncode == 1 and "nltk.downloader wordnet" in ended.stderr
+
+
 def test_limits():
     unsteered, tried = (
         {"q": 0.1, "k": 0.4},
@@ -154,6 +203,9 @@ def test_lists_sweep_unless_the_knob_takes_a_list():
         (["--metrics=[rouge]"], "No metric is called 'rouge'"),
         (["--split=test_rare"], "no split 'test_rare'"),
         (["--seeds=[1,1]"], "all different"),
+        (["--batch_size=0"], "`batch_size` is 0"),
+        (["--trainer.devices=0"], "`devices` 0"),
+        (["--devices=[0,1]"], r"`devices` \[0, 1\]"),
         (["--settings={a: {guidance: [0, 1]}}", "--select={target: length, split: test}"], "overlap"),
     ],
 )

@@ -8,17 +8,15 @@ from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 
-import torch
 from filelock import FileLock, Timeout
-from lightning.fabric import Fabric
-from lightning.fabric.strategies import DDPStrategy
 from lightning.pytorch.utilities import rank_zero_only
 
 from datamodules.corpus import Corpus
-from seqknobs.steerer import choose_device
-from seqknobs_lab.evaluation import versions
+from seqknobs_lab.generation import versions
+from seqknobs_lab.processes import Processes
 from seqknobs_lab.quiet import quieten_lightning
 from seqknobs_lab.report.study import study_summary, write_study_report
+from seqknobs_lab.report.study_conditions import best_encoder_gain
 from seqknobs_lab.study.config import Study
 from seqknobs_lab.study.plan import STAGES, Job, fingerprint, plan
 from seqknobs_lab.study.results import StudyResults, Trained
@@ -31,18 +29,9 @@ class Runner:
     def __init__(self, study: Study) -> None:
         quieten_lightning()
         self.study, self.out = study, Path(study.out)
-        # Fabric only starts the processes and gives each its device. They then meet through files alone, so that
-        # none waits in a collective for another's hours of training.
-        strategy = DDPStrategy(process_group_backend="gloo")
-        self.fabric = Fabric(
-            accelerator=choose_device(study.accelerator).type,
-            strategy=strategy,
-            devices=study.devices,
-            num_nodes=study.num_nodes,
-        )
-        self.processes = len(strategy.parallel_devices or ()) * study.num_nodes
-        on_gpu = self.fabric.device.type == "cuda"
-        self.stages = Stages(study, self.fabric.device, study.precision or ("bf16-mixed" if on_gpu else "32-true"))
+        self.processes = Processes(study.accelerator, study.devices, study.num_nodes)
+        on_gpu = self.processes.device.type == "cuda"
+        self.stages = Stages(study, self.processes.device, study.precision or ("bf16-mixed" if on_gpu else "32-true"))
         self.side_by_side = study.side_by_side or (30 if on_gpu else 1)
         self.splits = self.stages.splits
         names = {"train": ["train"], "valid": ["valid"], "test": self.splits.matching(study.evaluate.split)}
@@ -63,16 +52,14 @@ class Runner:
         """The results, in the first process."""
         for name in dict.fromkeys(job.condition for job in self.jobs if not job.done):
             self.stages.check(self.study.conditions[name])
-        if self.processes > 1:
-            self.fabric.launch()
-            torch.distributed.destroy_process_group()
-        first, rank_zero_only.rank = self.fabric.is_global_zero, 0  # type: ignore[attr-defined]
+        self.processes.launch()
+        rank_zero_only.rank = 0  # type: ignore[attr-defined]
         for stage in STAGES:
             # First take the groups that are free, then wait for the others', and finish those whose process died.
             for timeout in (0, -1):
                 for group in self._groups(stage):
                     self._run_group(group, timeout)
-        if not first:
+        if not self.processes.first:
             return None
         results = StudyResults(list(self._models()), self.study.alpha, self.study.min_encoder_gain, self._provenance())
         write_study_report(results, self.out)
@@ -97,7 +84,7 @@ class Runner:
             kind = condition.objective is None if stage == "pretrain" else condition.learning_rate
             kinds.setdefault((n,) if alone else repr(kind), []).append(job)
         for jobs in kinds.values():
-            size = min(self.side_by_side, math.ceil(len(jobs) / self.processes))
+            size = min(self.side_by_side, math.ceil(len(jobs) / self.processes.count))
             yield from (jobs[start : start + size] for start in range(0, len(jobs), size))
 
     def _run_group(self, group: Sequence[Job], timeout: float) -> None:
@@ -122,13 +109,12 @@ class Runner:
             assert job.after
             tested, tuned, pretrained = job.result, job.after.result, job.after.after.result if job.after.after else {}
             curve = pretrained.get("validations", [])
-            best = min(curve, key=lambda validation: validation["loss"], default=None)
             yield Trained(
                 job.condition,
                 job.seed,
                 public=job.after.after is None,
                 failure=tested["failure"],
-                uses_encoder=best and best["encoder_gain"] >= self.study.min_encoder_gain,
+                uses_encoder=best_encoder_gain(curve) >= self.study.min_encoder_gain if curve else None,
                 pretraining=curve,
                 finetuning=tuned.get("validations", []),
                 probe=tuned.get("probe", {}),

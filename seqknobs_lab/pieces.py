@@ -1,0 +1,148 @@
+"""Generation in pieces, which processes share and which outlast an interruption.
+
+A piece's file is named by a hash of all that it depends on, so none can go stale.
+"""
+
+import hashlib
+import json
+import logging
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain, pairwise
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+import torch
+from tqdm.auto import tqdm
+
+from seqknobs import Decoding, InputError, Steerer
+from seqknobs.batch import HIDDEN, Batch
+from seqknobs.checkpoint import Checkpoint
+from seqknobs.files import atomic
+from seqknobs.steerer import Trial
+from seqknobs_lab.processes import Processes
+
+log = logging.getLogger("seqknobs")
+
+Arrays = dict[str, np.ndarray]
+
+_TRIALS_IN_A_PIECE = 128
+"""A large sweep then still saves often, and encoding each context again costs it little."""
+
+
+@dataclass
+class Generated:
+    """What one trial gave for each example."""
+
+    ids: list[list[int]]
+    log_probs: list[np.ndarray | None]
+
+
+@dataclass(frozen=True)
+class _Piece:
+    trials: range
+    places: list[int]
+    path: Path
+
+
+@dataclass
+class Pieces:
+    """Pieces do not depend on the number of processes, so neither do batches, nor their rounding."""
+
+    folder: Path
+    processes: Processes
+    decoding: Decoding
+    score: bool
+    batch_size: int | None
+
+    def __post_init__(self) -> None:
+        if self.batch_size is not None and self.batch_size < 1:
+            raise InputError(f"`batch_size` is {self.batch_size}, but must be at least 1.")
+
+    def run(self, steerer: Steerer, models: object, batch: Batch, trials: Sequence[Trial]) -> list[Generated]:
+        """As `Steerer.run`. `models` stands for the content of the steered model and of those that knobs name."""
+        trials = [(knobs.drawn(seed), seed) for knobs, seed in trials]
+        common = digest(models, steerer.device.type, steerer.dtype, self.decoding, self.score, self.batch_size)
+        pieces = list(self._plan(batch, trials, common))
+        if len(set(self.processes.gather(digest([piece.path.name for piece in pieces])))) > 1:
+            raise InputError("The processes do not all have the same models, data, settings and library versions.")
+        if kept := sum(piece.path.exists() for piece in pieces):
+            log.info("Going on from an interrupted run, which finished %d of %d pieces.", kept, len(pieces))
+
+        def finish(piece: _Piece) -> Arrays:
+            arrays = _read(piece.path) or self._generate(steerer, batch, trials, piece)
+            bar.update(min(len(piece.trials) * len(piece.places) * self.processes.count, bar.total - bar.n))
+            return arrays
+
+        with tqdm(total=len(trials) * len(batch), desc="Steering", unit="response", delay=2, leave=False) as bar:
+            finished = self.processes.map(finish, pieces)
+        generated = [Generated([[]] * len(batch), [None] * len(batch)) for _ in trials]
+        for piece, arrays in zip(pieces, finished, strict=True):
+            ids, log_probs = _rows(arrays, "ids"), _rows(arrays, "log_probs")
+            for trial in piece.trials:
+                for place in piece.places:
+                    generated[trial].ids[place] = next(ids).tolist()
+                    generated[trial].log_probs[place] = row if len(row := next(log_probs)) else None
+        return generated
+
+    def _plan(self, batch: Batch, trials: Sequence[Trial], common: str) -> Iterator[_Piece]:
+        # Contexts of like length go together, so that little of a batch is padding.
+        order = (batch.segments != HIDDEN).sum(1).argsort(descending=True, stable=True)
+        parts = [(places.tolist(), _digest_of_batch(batch[places])) for places in order.split(self._contexts(trials))]
+        for start in range(0, len(trials), _TRIALS_IN_A_PIECE):
+            some = range(len(trials))[start : start + _TRIALS_IN_A_PIECE]
+            key = digest(common, [trials[n] for n in some])
+            yield from (_Piece(some, places, self.folder / f"{digest(key, part)}.npz") for places, part in parts)
+
+    def _contexts(self, trials: Sequence[Trial]) -> int:
+        """A whole number of the steerer's full batches."""
+        batches, rows = (1, 256) if self.processes.device.type == "cpu" else (4, 2048)
+        return batches * (self.batch_size or max(1, rows // (min(len(trials), 16) * self.decoding.num_beams)))
+
+    def _generate(self, steerer: Steerer, batch: Batch, trials: Sequence[Trial], piece: _Piece) -> Arrays:
+        contexts, some = batch[torch.tensor(piece.places)], [trials[n] for n in piece.trials]
+        outcomes = steerer.run(contexts, some, self.decoding, self.score, self.batch_size, progress=False)
+        ids = [row for outcome in outcomes for row in outcome.ids]
+        log_probs = [row for outcome in outcomes for row in outcome.log_probs]
+        arrays = {
+            "ids": np.fromiter(chain.from_iterable(ids), np.int32),
+            "ids_ends": np.cumsum([len(row) for row in ids]),
+            "log_probs": torch.cat(log_probs).numpy(),
+            "log_probs_ends": np.cumsum([len(row) for row in log_probs]),
+        }
+        with atomic(piece.path) as path:
+            np.savez(path, **arrays)  # type: ignore[arg-type]
+        return arrays
+
+
+def _read(path: Path) -> Arrays | None:
+    """None if the piece is missing, or fails the checksums of its zip file."""
+    with suppress(OSError, BadZipFile, EOFError, ValueError), path.open("rb") as file:
+        return dict(np.load(file))
+    return None
+
+
+def _rows(arrays: Arrays, name: str) -> Iterator[np.ndarray]:
+    return (arrays[name][start:end] for start, end in pairwise([0, *arrays[f"{name}_ends"].tolist()]))
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+def digest_of_model(checkpoint: Checkpoint) -> str:
+    with ThreadPoolExecutor() as threads:
+        weights = list(threads.map(_digest_of_tensor, checkpoint.model.state_dict().values()))
+    return digest(json.dumps(checkpoint.blueprint.describe(), sort_keys=True, default=str), weights)
+
+
+def _digest_of_batch(batch: Batch) -> str:
+    return digest([_digest_of_tensor(v) if isinstance(v, torch.Tensor) else v for v in vars(batch).values()])
+
+
+def _digest_of_tensor(tensor: torch.Tensor) -> str:
+    content = tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy()
+    return f"{tuple(tensor.shape)} {hashlib.sha256(content.data).hexdigest()}"
