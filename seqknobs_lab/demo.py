@@ -1,10 +1,7 @@
 """`seqknobs demo`: the whole road in a few minutes, on the bundled sample."""
 
 import gc
-import shutil
-import textwrap
 from dataclasses import dataclass
-from itertools import zip_longest
 from pathlib import Path
 
 import torch
@@ -13,6 +10,7 @@ from seqknobs_lab import evaluate
 from seqknobs_lab.arguments import parse
 from seqknobs_lab.results import Run
 from seqknobs_lab.shipped import ROOT
+from seqknobs_lab.side_by_side import side_by_side
 from seqknobs_lab.training import train
 
 _CONTEXTS = 4
@@ -55,19 +53,16 @@ def main(arguments: list[str]) -> None:
     results = evaluate.main(
         [f"--config={ROOT / 'configs/evaluate/knobs.yaml'}", *places, "--limit=16", "--seeds=[0,1]"]
     )
-    print(_side_by_side([run for run in results.runs if run.seed == 0 and run.setting in _SHOWN]))
+    print(_samples([run for run in results.runs if run.seed == 0 and run.setting in _SHOWN]))
     print(f"Report: {(run / 'evaluation/report.html').resolve()}\nCurves: tensorboard --logdir {run}")
 
 
-def _side_by_side(runs: list[Run]) -> str:
-    width, lines = (min(shutil.get_terminal_size((120, 0)).columns, 150) - 4) // len(runs), []
-    for n, example in list(enumerate(runs[0].examples))[:: len(runs[0].examples) // _CONTEXTS]:
-        lines += ["", f"Knowledge: {example.knowledge}", f"Last turn: {example.cue}"]
-        columns = [[_SHOWN[run.setting].upper(), *textwrap.wrap(run.responses[n], width - 3)] for run in runs]
-        lines += [
-            "  " + "".join(cell.ljust(width) for cell in row).rstrip() for row in zip_longest(*columns, fillvalue="")
-        ]
-    return "\n".join([*lines, ""])
+def _samples(runs: list[Run]) -> str:
+    shown = list(enumerate(runs[0].examples))[:: len(runs[0].examples) // _CONTEXTS]
+    return "".join(
+        f"\n{side_by_side(example, {_SHOWN[run.setting]: [run.responses[n]] for run in runs})}\n"
+        for n, example in shown
+    )
 
 
 def _has_fast_bfloat16() -> bool:
