@@ -102,7 +102,9 @@ def child(out, options, environment=None, stop=None, stall=False, kill_at=None):
 def start():
     """Forks from a process that has done the slow imports."""
     context, started = multiprocessing.get_context("forkserver"), []
-    context.set_forkserver_preload(["lightning.fabric", "seqknobs_lab.evaluate", "scipy.special", "jinja2", __name__])
+    # There is one such process for all tests, so it also imports what the training jobs need.
+    for_training = ["seqknobs_lab.training", "datamodules.text", "tests.jobs"]
+    context.set_forkserver_preload([*for_training, "seqknobs_lab.evaluate", "scipy.special", "jinja2", __name__])
 
     def start(*arguments, **keywords):
         started.append(process := context.Process(target=child, args=arguments, kwargs=keywords))
