@@ -118,8 +118,7 @@ class Steerer:
             return outcomes
         trials = [(knobs.drawn(seed), seed) for knobs, seed in trials]
         positions = max(self._checked_length(decoding), data.labels.shape[1] if score else 0)
-        beams = decoding.num_beams if decoding else 1
-        batch_size = batch_size or self._batch_size(data, min(len(trials), _TRIALS_IN_A_PASS) * beams)
+        batch_size = batch_size or full_batch(data, len(trials), decoding, self.device)
         # Scores, and responses at temperature 0, do not depend on the seed.
         sampled = decoding is not None and decoding.temperature > 0
         generating = self._passes(trials, data, positions, by_seed=sampled) if decoding else []
@@ -189,10 +188,6 @@ class Steerer:
         counted = labels != IGNORED
         return list(scores[counted].cpu().split(counted.sum(1).tolist()))
 
-    def _batch_size(self, data: Batch, rows_of_a_context: int) -> int:
-        rows, tokens = (256, 2**14) if self.device.type == "cpu" else (2048, 2**17)
-        return max(1, min(rows // rows_of_a_context, tokens // data.input_ids.shape[1]))
-
     def _checked_length(self, decoding: Decoding | None) -> int:
         wanted, limit = decoding.max_new_tokens if decoding else 0, self.model.architecture.max_positions
         if limit and wanted > limit:
@@ -205,6 +200,13 @@ def choose_dtype(name: torch.dtype | str | None) -> torch.dtype:
     if not isinstance(dtype, torch.dtype) or not dtype.is_floating_point:
         raise InputError(f"Unknown dtype {name!r}. Try float32, bfloat16 or float16.")
     return dtype
+
+
+def full_batch(data: Batch, trials: int, decoding: Decoding | None, device: torch.device) -> int:
+    """How many contexts keep a device busy."""
+    rows, tokens = (256, 2**14) if device.type == "cpu" else (2048, 2**17)
+    rows_of_a_context = min(trials, _TRIALS_IN_A_PASS) * (decoding.num_beams if decoding else 1)
+    return max(1, min(rows // rows_of_a_context, tokens // data.input_ids.shape[1]))
 
 
 def choose_device(name: torch.device | str | None) -> torch.device:

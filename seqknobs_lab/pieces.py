@@ -22,13 +22,14 @@ from seqknobs import Decoding, InputError, Steerer
 from seqknobs.batch import HIDDEN, Batch
 from seqknobs.checkpoint import Checkpoint
 from seqknobs.files import atomic
-from seqknobs.steerer import Trial
+from seqknobs.steerer import Trial, full_batch
 from seqknobs_lab.processes import Processes
 
 log = logging.getLogger("seqknobs")
 
 Arrays = dict[str, np.ndarray]
 
+_GPU_BATCHES_IN_A_PIECE = 4
 _TRIALS_IN_A_PIECE = 128
 """A large sweep then still saves often, and encoding each context again costs it little."""
 
@@ -91,16 +92,14 @@ class Pieces:
     def _plan(self, batch: Batch, trials: Sequence[Trial], common: str) -> Iterator[_Piece]:
         # Contexts of like length go together, so that little of a batch is padding.
         order = (batch.segments != HIDDEN).sum(1).argsort(descending=True, stable=True)
-        parts = [(places.tolist(), _digest_of_batch(batch[places])) for places in order.split(self._contexts(trials))]
+        device = self.processes.device
+        size = self.batch_size or full_batch(batch, len(trials), self.decoding, device)
+        size *= 1 if device.type == "cpu" else _GPU_BATCHES_IN_A_PIECE
+        parts = [(places.tolist(), _digest_of_batch(batch[places])) for places in order.split(size)]
         for start in range(0, len(trials), _TRIALS_IN_A_PIECE):
             some = range(len(trials))[start : start + _TRIALS_IN_A_PIECE]
             key = digest(common, [trials[n] for n in some])
             yield from (_Piece(some, places, self.folder / f"{digest(key, part)}.npz") for places, part in parts)
-
-    def _contexts(self, trials: Sequence[Trial]) -> int:
-        """A whole number of the steerer's full batches."""
-        batches, rows = (1, 256) if self.processes.device.type == "cpu" else (4, 2048)
-        return batches * (self.batch_size or max(1, rows // (min(len(trials), 16) * self.decoding.num_beams)))
 
     def _generate(self, steerer: Steerer, batch: Batch, trials: Sequence[Trial], piece: _Piece) -> Arrays:
         contexts, some = batch[torch.tensor(piece.places)], [trials[n] for n in piece.trials]

@@ -144,7 +144,6 @@ class Stages:
     def evaluate(self, jobs: Sequence[Job]) -> None:
         for job in jobs:
             assert job.after
-            shutil.rmtree(job.folder, ignore_errors=True)
             evaluation = self.evaluation(self.condition(job))
             evaluation.out, evaluation.model = str(job.folder), str(job.after.checkpoint)
             results = evaluation.run()
