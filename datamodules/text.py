@@ -1,13 +1,15 @@
 """A corpus in blocks, with fresh noise for every step."""
 
+from functools import lru_cache
 from typing import Any
 
 import torch
+import torch.distributed
 from lightning import LightningDataModule, Trainer
 from torch import Tensor
 
 from datamodules.corpus import Corpus, Split
-from datamodules.loader import Lesson, Loader, TrainingLoader, batch_count, own_share, shuffled
+from datamodules.loader import Lesson, Loader, TrainingLoader, shuffled
 from datamodules.objectives import Controls, Objective
 from datamodules.objectives import objective as objective_of
 from seqknobs import InputError
@@ -48,6 +50,7 @@ class TextData(LightningDataModule):
         self.root, self.objective, self.batch_size = root, objective_of(objective), batch_size
         self.block_tokens, self.held_out, self.valid_blocks, self.limit = block_tokens, held_out, valid_blocks, limit
         self._new: Corpus | None = None
+        self._given: Corpus | None = None
 
     def new_corpus(self, vocabulary_size: int) -> Corpus:
         """With a vocabulary that is trained on it."""
@@ -56,42 +59,68 @@ class TextData(LightningDataModule):
         return self._new
 
     def _corpus_for(self, vocabulary: Vocabulary) -> Corpus:
-        if self._new and self._new.vocabulary.describe() == vocabulary.describe():
-            return self._new
-        return Corpus.prepare(
+        for corpus in (self._new, self._given):
+            if corpus and corpus.vocabulary.describe() == vocabulary.describe():
+                return corpus
+        self._given = Corpus.prepare(
             self.root, vocabulary, block_tokens=self.block_tokens, held_out=self.held_out, limit=self.limit
         )
+        return self._given
+
+    @property
+    def _batches_in_a_step(self) -> int:
+        return self.trainer.world_size * self.trainer.accumulate_grad_batches
 
     def train_dataloader(self) -> Loader:
         trainer, (corpus, noise) = self.trainer, self._prepared()
+        size, accumulated = self.batch_size * self._batches_in_a_step, trainer.accumulate_grad_batches
 
-        def lesson(number: int) -> Lesson:
-            epoch = trainer.current_epoch
-            orders = [shuffled(len(corpus.train), seed, epoch) for seed in noise.seeds]
-            rows = [own_share(trainer, order, number, self.batch_size) for order in orders]
-            return noise(corpus.train, rows, [key_of(seed, epoch, number, trainer.global_rank) for seed in noise.seeds])
+        @lru_cache(maxsize=1)
+        def lessons(epoch: int, step: int) -> list[Lesson]:
+            """This rank's batches of an optimizer step, which are weighted by the tokens that noise left in all."""
+            rows = [shuffled(len(corpus.train), seed, epoch)[step * size : (step + 1) * size] for seed in noise.seeds]
+            keys = [key_of(seed, epoch, step, 0) for seed in noise.seeds]
+            own = [noise(corpus.train, rows, keys, places) for places in self._shares(size)]
+            tokens = torch.stack([(lesson.labels != IGNORED).view(len(keys), -1).sum(1) for lesson in own]).sum(0)
+            if trainer.world_size > 1:
+                tokens = tokens.to(trainer.strategy.root_device)
+                torch.distributed.all_reduce(tokens)
+            # Lightning averages over ranks and accumulated batches. This makes it a mean over all their tokens.
+            weight = self._batches_in_a_step / tokens.clamp(min=1)
+            return [lesson._replace(weight=weight) for lesson in own]
 
-        # Only whole batches, so that every step has one shape. The rest of an epoch changes with its order.
-        batches = len(corpus.train) // (self.batch_size * trainer.world_size)
-        if not batches:
-            raise InputError(f"{self.root} gives {len(corpus.train)} training blocks, less than one batch.")
-        return TrainingLoader(batches, lesson, trainer)
+        # Only whole steps, so that every batch has one shape. The rest of an epoch changes with its order.
+        if len(corpus.train) < size:
+            raise InputError(f"{self.root} gives {len(corpus.train)} training blocks, less than one batch of {size}.")
+        return TrainingLoader(
+            len(corpus.train) // size * accumulated,
+            lambda number: lessons(trainer.current_epoch, number // accumulated)[number % accumulated],
+            trainer,
+        )
 
     def val_dataloader(self) -> Loader:
         """The same blocks and noise every time. They come in pairs of neighbours, which share their topic."""
-        trainer, (corpus, noise) = self.trainer, self._prepared()
+        (corpus, noise), accumulated = self._prepared(), self.trainer.accumulate_grad_batches
         blocks, members = len(corpus.valid), len(noise.seeds)
         pairs = max(1, min(self.valid_blocks, blocks) // 2)
-        firsts, size = torch.arange(pairs) * blocks // pairs, max(1, self.batch_size // 2)
+        rows = ((torch.arange(pairs) * blocks // pairs)[:, None] + torch.arange(2)) % blocks
+        groups = rows.split(max(1, self.batch_size * self._batches_in_a_step // 2))
 
         def lesson(number: int) -> Lesson:
-            own = own_share(trainer, firsts, number, size)
-            rows = (own if len(own) else firsts[:1])[:, None] + torch.arange(2)
-            keys = [key_of("valid", number, trainer.global_rank)] * members
-            noised = noise(corpus.valid, [rows.flatten() % blocks] * members, keys)
+            group, part = divmod(number, accumulated)
+            own = self._shares(len(groups[group]))[part]
+            # A rank with no pairs still has to take part, so it gets one that counts for nothing.
+            places = 2 * (own if len(own) else own.new_zeros(1))[:, None] + torch.arange(2)
+            keys = [key_of("valid", group, 0)] * members
+            noised = noise(corpus.valid, [groups[group].flatten()] * members, keys, places.flatten())
             return noised if len(own) else noised._replace(labels=torch.full_like(noised.labels, IGNORED))
 
-        return Loader(batch_count(trainer, pairs, size), lesson)
+        return Loader(len(groups) * accumulated, lesson)
+
+    def _shares(self, size: int) -> tuple[Tensor, ...]:
+        """This rank's places in a global batch, for each batch that it accumulates."""
+        own = torch.arange(size)[self.trainer.global_rank :: self.trainer.world_size]
+        return own.tensor_split(self.trainer.accumulate_grad_batches)
 
     def _prepared(self) -> tuple[Corpus, "_Noise"]:
         module: Any = self.trainer.lightning_module
@@ -110,11 +139,11 @@ class _Noise:
     def __init__(self, objectives: list[Objective], seeds: list[int], controls: Controls) -> None:
         self.objectives, self.seeds, self.controls = objectives, seeds, controls
 
-    def __call__(self, split: Split, rows: list[Tensor], keys: list[int]) -> Lesson:
-        parts = [
-            objective(split.take(own), self.controls, torch.Generator().manual_seed(key))
-            for objective, own, key in zip(self.objectives, rows, keys, strict=True)
-        ]
+    def __call__(self, split: Split, rows: list[Tensor], keys: list[int], places: Tensor) -> Lesson:
+        """Of each model's global batch `rows`, those at `places`. A block's noise is the same whoever gets it."""
+        parts = []
+        for objective, batch, key in zip(self.objectives, rows, keys, strict=True):
+            uniform = torch.rand(len(batch), objective.draws, split.width, generator=torch.Generator().manual_seed(key))
+            parts.append(objective(split.take(batch[places]), self.controls, uniform[places]))
         input_ids, present, decoder_input_ids, labels = (torch.cat(tensors) for tensors in zip(*parts, strict=True))
-        tokens = (labels != IGNORED).view(len(parts), -1).sum(1)
-        return Lesson(input_ids, decoder_input_ids, labels, ~present, 1 / tokens.clamp(min=1))
+        return Lesson(input_ids, decoder_input_ids, labels, ~present, torch.ones(len(parts)))

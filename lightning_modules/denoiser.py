@@ -50,14 +50,23 @@ class Denoiser(Learner):
         )
         self.mini, self.dropout = mini, dropout
 
+    @property
+    def data(self) -> TextData:
+        return self.trainer.datamodule  # type: ignore[attr-defined]
+
+    def setup(self, stage: str) -> None:
+        if self.restoring and stage == "fit" and not self.members[0].pretrained:
+            # The cache has the run's corpus under this size, and would prepare it again for the vocabulary itself.
+            self.data.new_corpus(self.mini.vocabulary)
+        super().setup(stage)
+
     def create(self, stage: str, pretrained: str | None) -> Checkpoint:
         if pretrained:
             start = load_start(pretrained)
             if not start.blueprint.vocabulary.agrees_with(start.blueprint.vocabulary.source):
                 raise InputError(f"{pretrained} has a vocabulary for each side, so it cannot learn to denoise.")
         else:
-            data: TextData = self.trainer.datamodule  # type: ignore[attr-defined]
-            start = self.mini.build(data.new_corpus(self.mini.vocabulary).vocabulary)
+            start = self.mini.build(self.data.new_corpus(self.mini.vocabulary).vocabulary)
         return start.for_training(Layout("plain"), Variant(), self.dropout)
 
     def validation_sums(self, lesson: Lesson) -> dict[str, Tensor]:
