@@ -7,8 +7,11 @@ from typing import Any
 
 import torch
 from lightning import Callback, Trainer
+from tqdm import tqdm
 
+from callbacks.checkpoints import Checkpoints
 from callbacks.ranks import in_order
+from datamodules.loader import batch_count, own_share
 from datamodules.splits import spread
 from lightning_modules.finetuner import steerer_of
 from lightning_modules.watched import Watched
@@ -23,6 +26,8 @@ KEW2023 = {
     "positive_rate": Knobs(code=Code(POSITIVE_PHRASES, bias=5)),
 }
 _SHOWN = 5
+# A few seconds' work, after which a signal can end the run.
+_CONTEXTS_ON_A_CPU, _CONTEXTS_ON_A_GPU = 64, 2048
 
 
 class CtxAugProbe(Callback):
@@ -66,8 +71,7 @@ class CtxAugProbe(Callback):
             judge.prepare(str(pl_module.device))
         valid = data.examples("valid")
         self.examples = spread(valid, min(math.ceil(self.share * len(valid)), self.max_contexts or len(valid)))
-        self.places = torch.arange(len(self.examples))[trainer.global_rank :: trainer.world_size]
-        self.batch = pl_module.blueprint.encode(self.examples)[self.places]
+        self.batch = pl_module.blueprint.encode(self.examples)
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         self.on_train_batch_end(trainer, pl_module)
@@ -81,11 +85,17 @@ class CtxAugProbe(Callback):
 
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
         if trainer.global_step > self.probed_step:
+            # Nothing is recorded until all is generated, so a run that stops here probes again when it resumes.
+            found = [(watched, self._responses(trainer, pl_module, watched)) for watched in pl_module.watched]
             self.probed_step = trainer.global_step
-            for watched in pl_module.watched:
-                responses = self._responses(trainer, pl_module, watched)
-                if trainer.is_global_zero:
-                    self._record(watched, responses)
+            for watched, responses in found if trainer.is_global_zero else ():
+                self._record(watched, responses)
+                self._write(watched)
+
+    def on_fit_end(self, trainer: Trainer, pl_module: Any) -> None:
+        """A run that was resumed after its last probe has the file too."""
+        for watched in pl_module.watched if trainer.is_global_zero else ():
+            self._write(watched)
 
     def state_dict(self) -> dict[str, Any]:
         return {"history": self.history, "probed_step": self.probed_step}
@@ -98,11 +108,17 @@ class CtxAugProbe(Callback):
         steerer = steerer_of(watched.checkpoint(), pl_module)
         trials = [(knobs, self.seed) for knobs in (Knobs(), *self.settings.values())]
         shown = trainer.is_global_zero and trainer.progress_bar_callback is not None
-        texts = [
-            steerer.vocabulary.decode(o.ids) for o in steerer.run(self.batch, trials, self.decoding, progress=shown)
-        ]
-        gathered = in_order(trainer, list(zip(self.places.tolist(), zip(*texts, strict=True), strict=True)))
-        return list(zip(*(responses for _, responses in gathered), strict=True))
+        size = _CONTEXTS_ON_A_CPU if pl_module.device.type == "cpu" else _CONTEXTS_ON_A_GPU
+        numbered: list[tuple[int, tuple[str, ...]]] = []
+        parts = range(batch_count(trainer, len(self.batch), size))
+        for number in tqdm(parts, "Probing", delay=2, leave=False, disable=not shown):
+            places = own_share(trainer, torch.arange(len(self.batch)), number, size)
+            outcomes = steerer.run(self.batch[places], trials, self.decoding, progress=False)
+            texts = [steerer.vocabulary.decode(outcome.ids) for outcome in outcomes]
+            numbered += zip(places.tolist(), zip(*texts, strict=True), strict=True)
+            if isinstance(checkpoints := trainer.checkpoint_callback, Checkpoints):
+                checkpoints.stop_if_signalled(trainer)
+        return list(zip(*(responses for _, responses in in_order(trainer, numbered)), strict=True))
 
     def _record(self, watched: Watched, responses: list[tuple[str, ...]]) -> None:
         step, absent = self.probed_step, [None] * len(self.examples)
@@ -116,7 +132,9 @@ class CtxAugProbe(Callback):
                 watched.board.add_scalars(f"probe/{judge.name}", {"plain": plain, "ctxaug": ctxaug}, step)
                 watched.board.add_scalar(f"probe/{judge.name}_difference", ctxaug - plain, step)
                 watched.show(f"probe/{judge.name}_responses", self._samples(responses[0], steered), step)
-        rows = [["step", "metric", "plain", "ctxaug", "difference"], *history]
+
+    def _write(self, watched: Watched) -> None:
+        rows = [["step", "metric", "plain", "ctxaug", "difference"], *self.history.get(watched.name, ())]
         write_text(watched.folder / "probe.csv", "".join(",".join(map(str, row)) + "\n" for row in rows))
 
     def _samples(self, plain: tuple[str, ...], steered: tuple[str, ...]) -> Iterator[dict[str, str]]:

@@ -26,7 +26,6 @@ from seqknobs.model.stacking import stack
 from seqknobs.model.transformer import IGNORED, Transformer
 from seqknobs.randomness import key_of
 
-MONITOR = "valid/perplexity"
 log = logging.getLogger("seqknobs")
 
 
@@ -262,6 +261,6 @@ class Diverged(InputError):
 
 def load_start(pretrained: str) -> Checkpoint:
     """A model to train further, which remembers where it came from by a name that works in any folder."""
-    start, path = storage.load(pretrained), Path(pretrained).expanduser()
-    origin = str(path.resolve()) if path.exists() else pretrained
+    start, (name, _) = storage.load(pretrained), storage.split_languages(pretrained)
+    origin = str(path.resolve()) if (path := Path(name).expanduser()).exists() else name
     return replace(start, blueprint=replace(start.blueprint, origin=origin))

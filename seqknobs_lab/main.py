@@ -1,5 +1,8 @@
 """The `seqknobs` command. A subcommand's libraries are imported only when it runs."""
 
+import atexit
+import errno
+import gc
 import logging
 import sys
 from importlib import import_module
@@ -7,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from seqknobs_lab.arguments import bad_input_in, read_yaml
+from seqknobs_lab.orphans import end_with_first_rank
 from seqknobs_lab.shipped import find_in
 
 TRAINING = {
@@ -16,14 +20,25 @@ TRAINING = {
     "predict": "Generate responses, with knobs.",
 }
 OTHERS = {
+    "generate": "Try knobs on one context: unsteered and steered responses side by side.",
     "evaluate": "Knob settings and seeds to responses, metrics and a report.",
     "study": "Compare pre-training objectives, from the corpus to the report.",
     "noise": "Show what each pre-training objective does to a text.",
     "demo": "Fine-tune, probe, steer and evaluate BART-base on the bundled sample.",
 }
+_LOWER_FOR_MEMORY = {
+    "fit": "--data.batch_size, and raise --trainer.accumulate_grad_batches; in the probe, --probe.max_contexts",
+    **dict.fromkeys(("validate", "test", "predict"), "--data.batch_size"),
+    "evaluate": "--batch_size",
+    "study": "--side_by_side, and once that is 1, --pretrain.batch_size or --finetune.batch_size",
+}
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # Otherwise the garbage collector takes a third of the time that it takes to import Lightning and to exit.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    end_with_first_rank()
     logger = logging.getLogger("seqknobs")
     logger.setLevel(logging.INFO)
     logger.addHandler(logging.StreamHandler())
@@ -45,6 +60,15 @@ def run(arguments: list[str]) -> Any:
     except ValueError as error:
         if message := bad_input_in(error):
             sys.exit(f"error: {message}")
+        raise
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):  # from a library that writes by itself
+            sys.exit(f"error: Cannot write {error.filename or 'to the output folder'}: {error.strerror}.")
+        raise
+    except RuntimeError as error:
+        if isinstance(error, import_module("torch").OutOfMemoryError):
+            advice = f"Lower {_LOWER_FOR_MEMORY[command]}" if command in _LOWER_FOR_MEMORY else "Use a free one"
+            sys.exit(f"error: The GPU ran out of memory. {advice}.\n{error}")
         raise
     listing = "".join(f"  {name:<10}{purpose}\n" for name, purpose in (TRAINING | OTHERS).items())
     print(f"usage: seqknobs COMMAND [--help]\n\n{listing}", end="")

@@ -10,13 +10,14 @@ _WARNINGS = (
     "Be aware that when using `ckpt_path`",
     "To copy construct from a tensor",
 )
-_MESSAGES = ("Tip:", "TPU available", "to estimate number of stepping batches")
+_MESSAGES = ("Tip:", "TPU available", "to estimate number of stepping batches", "Seed set to")
 
 
 def quieten_lightning() -> None:
     for start in _WARNINGS:
         warnings.filterwarnings("ignore", start)
-    logging.getLogger("lightning.pytorch.utilities.rank_zero").addFilter(_is_useful)
+    for name in ("lightning.pytorch.utilities.rank_zero", "lightning.fabric.utilities.seed"):
+        logging.getLogger(name).addFilter(_is_useful)
 
 
 def _is_useful(record: logging.LogRecord) -> bool:

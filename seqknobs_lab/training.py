@@ -1,16 +1,21 @@
 """`fit`, `validate`, `test` and `predict`: Lightning's CLI with this project's defaults and callbacks."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
 from lightning import Callback, LightningDataModule, Trainer
-from lightning.pytorch.callbacks import EarlyStopping, LearningRateMonitor, ProgressBar, TQDMProgressBar
+from lightning.pytorch.callbacks import LearningRateMonitor, ProgressBar, TQDMProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.loggers import TensorBoardLogger
 
-from callbacks import Checkpoints, CtxAugProbe, Export, PredictionWriter
-from lightning_modules.learner import MONITOR, Learner
+from callbacks import Checkpoints, CtxAugProbe, Export, Patience, PredictionWriter
+from callbacks.checkpoints import LAST
+from callbacks.signals import without_lightnings_handlers
+from lightning_modules.learner import Learner
 from seqknobs import InputError, storage
 from seqknobs.steerer import choose_device
+from seqknobs_lab import runs
 from seqknobs_lab.arguments import Parser
 from seqknobs_lab.quiet import quieten_lightning
 
@@ -22,6 +27,10 @@ TRAINER_DEFAULTS = {
     "log_every_n_steps": 10,
     "enable_model_summary": False,
 }
+_CKPT_PATH = (
+    "A checkpoint to resume or to use. `last` is the newest last.ckpt of the runs in --trainer.default_root_dir, "
+    "and where there is none, `fit` starts afresh."
+)
 
 
 class TrainingParser(Parser, LightningArgumentParser):
@@ -29,20 +38,39 @@ class TrainingParser(Parser, LightningArgumentParser):
 
 
 class TrainingCLI(LightningCLI):
+    def __init__(self, *classes: type, args: list[str], **options: Any) -> None:
+        self.command = args[0]
+        super().__init__(*classes, args=args, **options)  # type: ignore[arg-type,misc]
+
+    def subcommands(self) -> dict[str, set[str]]:  # type: ignore[override]
+        """Only the one that runs, as building each one's parser is slow."""
+        return {self.command: super().subcommands()[self.command]}
+
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--probe", type=CtxAugProbe | None, help="The CtxAug probe, or null for none.")
         parser.add_argument("--patience", type=int | None, help="Stop after this many validations with no gain.")
         parser.add_class_arguments(Checkpoints, "checkpoints")
+
+    def _prepare_subcommand_parser(self, klass: type, subcommand: str, **kwargs: Any) -> LightningArgumentParser:
+        parser = super()._prepare_subcommand_parser(klass, subcommand, **kwargs)
+        parser._option_string_actions["--ckpt_path"].help = _CKPT_PATH
+        return parser
 
     def _parse_ckpt_path(self) -> None:
         """Lightning would read hyperparameters from the checkpoint here. Ours have none."""
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         config = self.config_init[self.subcommand]
+        root = Path(config.trainer.default_root_dir or ".").expanduser()
+        if config.ckpt_path == "last":
+            config.ckpt_path = self._last_checkpoint(config, root)
         if config.ckpt_path:
             if not Path(config.ckpt_path).is_file():
                 raise InputError(f"The checkpoint {config.ckpt_path} does not exist.")
-            storage.read_lightning(Path(config.ckpt_path))
+            if "optimizer_states" not in storage.read_lightning(Path(config.ckpt_path)) and self.subcommand == "fit":
+                raise InputError(
+                    f"{config.ckpt_path} has only weights. Resume from last.ckpt, or give it as --model.pretrained."
+                )
             config.model.restoring = True
         extra = self._fit_callbacks(config) if self.subcommand == "fit" else []
         if self.subcommand == "predict":
@@ -53,19 +81,42 @@ class TrainingCLI(LightningCLI):
         if config.trainer.enable_progress_bar is not False and not own_bar:
             # The default bar is rich's, which shows nothing in a job's log and garbles the probe's.
             extra.insert(0, TQDMProgressBar())
-        return self._instantiate_trainer({**config.trainer, **kwargs}, extra)
+        trainer = self._instantiate_trainer({**config.trainer, **kwargs}, extra)
+        without_lightnings_handlers(trainer)
+        if not trainer.is_global_zero:
+            logging.getLogger("seqknobs").setLevel(logging.ERROR)
+        elif _has_numbered_runs(config) and not config.trainer.fast_dev_run:
+            folder = runs.new_folder(root)  # which Lightning tells the other ranks
+            if trainer.logger:
+                trainer.logger = TensorBoardLogger(root, version=folder.name)
+            else:
+                trainer._default_root_dir = str(folder)  # type: ignore[attr-defined]
+        return trainer
+
+    def _last_checkpoint(self, config: Any, root: Path) -> str | None:
+        if not _has_numbered_runs(config):
+            raise InputError("With a logger of your own, `--ckpt_path last` cannot find the run. Give the path.")
+        folder = runs.newest_resumable(root)
+        if self.subcommand != "fit" and not folder:
+            raise InputError(f"No run in {root} has a last.ckpt.")
+        if self.subcommand == "fit" and folder:
+            runs.check_same_run(folder, self._parser("fit").dump(self.config.fit, skip_none=False))
+        return str(folder / LAST) if folder else None
 
     def _fit_callbacks(self, config: Any) -> list[Callback]:
         callbacks: list[Callback] = [config.probe] if config.probe else []
         if config.patience is not None:
-            if len(config.model.members) > 1:
-                raise InputError("Members cannot stop early one by one. Set --patience null; each keeps its best.")
-            callbacks.append(EarlyStopping(MONITOR, patience=config.patience, check_on_train_epoch_end=False))
+            callbacks.append(Patience(config.patience))
         if config.trainer.logger is not False:
             callbacks.append(LearningRateMonitor())
         if not config.trainer.fast_dev_run:
             callbacks += [Export()] if config.trainer.enable_checkpointing is False else [config.checkpoints, Export()]
         return callbacks
+
+
+def _has_numbered_runs(config: Any) -> bool:
+    """A user's own logger decides where a run goes."""
+    return config.trainer.logger in (None, True, False)
 
 
 def train(arguments: list[str]) -> TrainingCLI:

@@ -1,0 +1,52 @@
+"""Putting Lightning's loop back where a checkpoint was saved, which takes its private counters.
+
+Left alone, it skips a validation that was due, drops accumulated gradients, and after two resumes can repeat an epoch.
+"""
+
+from typing import Any
+
+from lightning import Trainer
+
+_OWED = "owes_validation"
+
+
+class Progress:
+    def __init__(self) -> None:
+        self.validated = True
+        """Whether a validation has run since the latest batch."""
+        self.spare_steps = 0
+
+    def save(self, trainer: Trainer, checkpoint: dict[str, Any]) -> None:
+        loop = trainer.fit_loop.epoch_loop
+        due = loop._should_check_val_fx(trainer.fit_loop._data_fetcher)  # type: ignore[arg-type]
+        due |= trainer.global_step == trainer.max_steps and loop._should_check_val_epoch()
+        # One in the middle of an optimizer step comes again with that step's batches.
+        checkpoint[_OWED] = due and not self.validated and not loop._should_accumulate()
+
+    def load(self, trainer: Trainer, checkpoint: dict[str, Any]) -> None:
+        """Makes every checkpoint look as if it was saved between two batches, the one case that Lightning resumes."""
+        self.validated = not checkpoint.get(_OWED)
+        loops = checkpoint["loops"]["fit_loop"]
+        for span in ("total", "current"):
+            batches = loops["epoch_loop.batch_progress"][span]
+            batches["completed"] = batches["ready"]
+            loops["epoch_loop.val_loop.batch_progress"][span] = dict.fromkeys(batches, 0)
+        # Out of steps, Lightning would call no hook, though the last validation or probe may be left to do.
+        self.spare_steps = int(checkpoint["global_step"] == trainer.max_steps)
+        trainer.fit_loop.epoch_loop.max_steps += self.spare_steps
+
+    def restore(self, trainer: Trainer) -> None:
+        """At the start of training: goes back to the latest optimizer step, and validates if that was left to do."""
+        loop = trainer.fit_loop.epoch_loop
+        loop.max_steps, self.spare_steps = loop.max_steps - self.spare_steps, 0
+        batches, steps = loop.batch_progress, loop.automatic_optimization.optim_progress.optimizer.step
+        done = min(steps.current.completed * trainer.accumulate_grad_batches, trainer.num_training_batches)
+        batches.increment_by(int(done) - batches.current.ready, is_last_batch=done == trainer.num_training_batches)
+        if not self.validated:
+            trainer.validating = True
+            loop.val_loop.run()
+            trainer.training, loop.val_loop._has_run = True, False
+
+    def begin_batch(self, trainer: Trainer) -> None:
+        self.validated = False
+        trainer.fit_loop.epoch_loop._batches_that_stepped = trainer.global_step  # the loggers' step, which would drift

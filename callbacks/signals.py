@@ -1,0 +1,53 @@
+"""Turning a scheduler's signal to any one rank into a stop that all ranks make together."""
+
+import signal
+import threading
+from typing import Any, NoReturn
+
+import torch
+import torch.distributed
+from lightning import Trainer
+
+# SIGUSR1 is the usual warning before SLURM's time limit. Windows lacks it.
+_NUMBERS = [getattr(signal, name) for name in ("SIGTERM", "SIGUSR1") if hasattr(signal, name)]
+
+
+def without_lightnings_handlers(trainer: Trainer) -> None:
+    """They exit with 0, save in the middle of a step, and start a broadcast that the other ranks do not expect."""
+    trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+
+
+class Signals:
+    """Between `hold` and `release`, a signal is only noted."""
+
+    def __init__(self) -> None:
+        self.received = 0
+        self.handlers: dict[int, Any] = {}
+
+    def hold(self) -> None:
+        if threading.current_thread() is threading.main_thread():
+            self.handlers = {number: signal.signal(number, self._note) for number in _NUMBERS}
+
+    def release(self) -> None:
+        self.received = 0
+        while self.handlers:
+            signal.signal(*self.handlers.popitem())
+
+    def agreed(self, trainer: Trainer) -> int:
+        """The number of the signal that some rank got, or 0. Every rank has to ask."""
+        if trainer.world_size == 1:
+            return self.received
+        number = torch.tensor(self.received, device=trainer.strategy.root_device)
+        torch.distributed.all_reduce(number, torch.distributed.ReduceOp.MAX)
+        return int(number)
+
+    def _note(self, number: int, _: object) -> None:
+        self.received = number
+
+
+def exit_together(trainer: Trainer, number: int) -> NoReturn:
+    """With the status that a shell gives a process that the signal ended."""
+    # Lightning's launcher would take its children's status for a crash, and kill this process before it had its own.
+    getattr(trainer.strategy.launcher, "procs", []).clear()
+    trainer.strategy.barrier()
+    raise SystemExit(128 + number)

@@ -1,0 +1,10 @@
+# After a model's config: every GPU of each node, in a job that can be stopped and started again.
+# --data.batch_size is for each GPU, so divide it by their number to keep a paper's batch.
+ckpt_path: last
+trainer:
+  accelerator: cuda
+  devices: auto
+  strategy: ddp
+  precision: bf16-mixed
+checkpoints:
+  every_n_steps: 1000
