@@ -1,6 +1,7 @@
 """The commands, run in this process."""
 
 import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from seqknobs import storage
 from seqknobs_lab.main import run
@@ -34,6 +35,31 @@ def weights_of(run):
 
 def assert_same_weights(first, second, atol=2e-5):
     torch.testing.assert_close(weights_of(first), weights_of(second), atol=atol, rtol=0)
+
+
+def last_of(root):
+    """The newest last.ckpt below a root."""
+    paths = root.glob("lightning_logs/*/checkpoints/last.ckpt")
+    return torch.load(max(paths, key=lambda path: int(path.parts[-3].removeprefix("version_"))), weights_only=True)
+
+
+def newest_run(root):
+    return run_of(root, len(list(root.glob("lightning_logs/*"))) - 1)
+
+
+def assert_same_end(straight, resumed):
+    """Of the runs below two roots: the weights, validations, probe, best checkpoint and export, to the bit."""
+    ends = last_of(straight), last_of(resumed)
+    torch.testing.assert_close(*(end["state_dict"] for end in ends), atol=0, rtol=0)
+    assert ends[0]["watched"] == ends[1]["watched"]
+    runs = newest_run(straight), newest_run(resumed)
+    for path in [runs[0] / "export/model.safetensors", *runs[0].glob("probe.csv")]:
+        assert path.read_bytes() == (runs[1] / path.relative_to(runs[0])).read_bytes()
+    assert len({torch.load(run / "checkpoints/best.ckpt", weights_only=True)["global_step"] for run in runs}) == 1
+
+
+def scalars(run, tag):
+    return {event.step: event.value for event in EventAccumulator(str(run)).Reload().Scalars(tag)}
 
 
 def pretrain(root, *options):

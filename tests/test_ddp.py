@@ -9,7 +9,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from seqknobs import Steerer
 from seqknobs_lab.shipped import ROOT
-from tests.commands import assert_same_weights, command, run_of
+from tests.commands import assert_same_weights, command, last_of, run_of
+from tests.test_pretraining import assert_same_model
 from tests.test_training import PROBE, QUESTIONS
 from tests.tiny import dialogues
 
@@ -22,7 +23,11 @@ def jobs(tiny, data):
     common = [f"--data.root={data}", "--model.dropout=0"]
     fit = ["fit", *common, "--model.learning_rate=1e-3"]
     jobs = {"fit": [*fit, f"--model.pretrained={tiny('t5')}", "--trainer.max_epochs=2", *PROBE, QUESTIONS]}
-    for stage in ("test", "predict"):
+    stopping = ["--trainer.max_epochs=30", "--patience=1", "--model.learning_rate=2", "--probe.max_contexts=1"]
+    jobs["patience"] = [*fit, f"--model.pretrained={tiny('t5', layers=1)}", *PROBE, QUESTIONS, *stopping]
+    both = ['--model.members=[{"name": "a"}, {"name": "b", "seed": 1}]', "--trainer.accumulate_grad_batches=2"]
+    jobs["members"] = [*fit, f"--model.pretrained={tiny('bart', layers=1)}", "--trainer.max_epochs=1", *both]
+    for stage in ("validate", "test", "predict"):
         for limit in (7, 1):
             source = [
                 f"--model.pretrained={tiny('bart')}",
@@ -69,6 +74,17 @@ def test_training_and_the_probe_match_one_process(jobs, two, tmp_path):
     assert (one / "probe.csv").read_text() == (run_of(two / "fit") / "probe.csv").read_text()
 
 
+def test_both_ranks_stop_early_though_one_has_nothing_to_probe(two):
+    steps = last_of(two / "patience")["global_step"]
+    assert steps < 30 * 6 and (run_of(two / "patience") / "probe.csv").read_text().splitlines()[-1].startswith(
+        f"{steps},"
+    )
+
+
+def test_members_with_accumulation_match_one_process(jobs, two, tmp_path):
+    assert_same_model(alone(jobs, "members", tmp_path) / "b", run_of(two / "members") / "b")
+
+
 def test_pretraining_learns_though_one_rank_has_nothing_to_validate(two):
     first, second = EventAccumulator(str(run_of(two / "pretrain"))).Reload().Scalars("valid/loss")
     assert second.value < first.value
@@ -79,9 +95,10 @@ def test_each_example_counts_once(jobs, two, tmp_path, limit):
     runs = alone(jobs, f"predict{limit}", tmp_path / "p"), run_of(two / f"predict{limit}")
     one, both = ((run / "responses.jsonl").read_text() for run in runs)
     assert one == both and one.count("\n") == limit
-    runs = alone(jobs, f"test{limit}", tmp_path / "t"), run_of(two / f"test{limit}")
-    one, both = (EventAccumulator(str(run)).Reload().Scalars("test/loss")[0].value for run in runs)
-    assert one == pytest.approx(both, rel=1e-5)
+    for stage, tag in {"validate": "valid/loss", "test": "test/loss"}.items():
+        runs = alone(jobs, f"{stage}{limit}", tmp_path / stage), run_of(two / f"{stage}{limit}")
+        one, both = (EventAccumulator(str(run)).Reload().Scalars(tag)[0].value for run in runs)
+        assert one == pytest.approx(both, rel=1e-5)
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -214,3 +214,12 @@ def test_layers_compile_once_for_each_side_with_no_graph_break(tiny, count):
         compiled = model.losses(*arguments)
     torch.testing.assert_close(compiled, model.losses(*arguments))
     assert len(graphs) == 2
+
+
+def test_weights_saved_while_compiled_are_those_of_a_plain_model(tiny, tmp_path):
+    checkpoint = storage.load(tiny("bart", layers=1))
+    with replay.compiled_layers(checkpoint.model, backend="eager"):
+        storage.save(checkpoint, tmp_path / "compiled.ckpt")
+        plain = storage.load(tmp_path / "compiled.ckpt").model.state_dict()
+        checkpoint.model.load_state_dict(plain)
+    torch.testing.assert_close(plain, storage.load(tiny("bart", layers=1)).model.state_dict())

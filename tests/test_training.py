@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 
 import pytest
@@ -15,6 +16,7 @@ from datamodules.dialogue import DialogueData
 from lightning_modules import FineTuner
 from seqknobs import Decoding, Knobs, Layout, Steerer, storage
 from seqknobs.variant import Variant
+from seqknobs_lab import main
 from tests.commands import assert_same_weights, command, fit, run_of, weights_of
 from tests.tiny import dialogues, documents, read_lines, theirs, write_lines
 
@@ -145,6 +147,38 @@ def test_accumulation_weights_the_loss_by_tokens(tiny, data, tmp_path):
         "--trainer.max_steps=8",
     ]
     assert_same_weights(whole, fit(tmp_path / "b", tiny("t5"), data, *options))
+
+
+class Norms(Callback):
+    seen = []  # noqa: RUF012
+
+    def on_train_batch_end(self, trainer, pl_module, *_):
+        assert trainer.optimizers[0].defaults["fused"]
+        self.seen.append(torch.nn.utils.get_total_norm([p.grad for p in pl_module.parameters()]).item())
+
+
+def test_the_trainers_clipping_works_with_the_fused_optimizer_in_mixed_precision(data, tmp_path):
+    options = ["--trainer.precision=bf16-mixed", "--trainer.gradient_clip_val=0.01", "--model.mini.layers=1"]
+    fit(tmp_path, None, data, *options, "--trainer.max_steps=2", f"--trainer.callbacks={__name__}.Norms")
+    assert Norms.seen == pytest.approx([0.01, 0.01], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["--help"],
+        ["--probe.help=CtxAugProbe"],
+        *([f"--model.help={name}"] for name in ("FineTuner", "Denoiser")),
+        *([f"--data.help=datamodules.{name}"] for name in ("dialogue.DialogueData", "text.TextData")),
+    ],
+)
+def test_help_explains_every_option(arguments, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "500")
+    with pytest.raises(SystemExit):
+        main.run(["fit", *arguments])
+    entries = re.split(r"\n(?=  -)", capsys.readouterr().out)[1:]
+    bare = [entry for entry in entries if re.search(r"  \((required|type:)", entry) and "--trainer." not in entry]
+    assert len(entries) > 4 and not bare
 
 
 class Crash(Callback):
