@@ -13,6 +13,7 @@ from seqknobs import InputError
 from seqknobs.batch import Batch
 from seqknobs.examples import Example
 from seqknobs.model.transformer import IGNORED
+from seqknobs.steerer import full_batch
 
 
 class DialogueData(LightningDataModule):
@@ -21,7 +22,7 @@ class DialogueData(LightningDataModule):
     def __init__(
         self,
         root: str | None = None,
-        batch_size: int = 20,
+        batch_size: int | None = None,
         valid_split: str = "valid",
         test_split: str = "test",
         limit: int | None = None,
@@ -31,15 +32,16 @@ class DialogueData(LightningDataModule):
         Args:
             root: A Topical-Chat clone, a folder of example files, or one such file. With none, Topical-Chat is
                 downloaded.
-            batch_size: For each device.
+            batch_size: For each device. By default 20, and in `predict` as many as keep the device busy.
             valid_split: For validation and the probe. `valid` is valid_freq in Topical-Chat.
             test_split: For `test` and `predict`. `test` is test_freq in Topical-Chat.
             limit: Use only this many examples of each split, spread evenly over it.
         """
         super().__init__()
-        if batch_size < 1:
+        if batch_size is not None and batch_size < 1:
             raise InputError(f"`batch_size` is {batch_size}, but must be at least 1.")
-        self.splits, self.batch_size, self.limit = Splits(root), batch_size, limit
+        self.splits, self.batch_size, self.limit = Splits(root), batch_size or 20, limit
+        self.predict_batch_size = batch_size
         self.names = {"train": "train", "valid": valid_split, "test": test_split}
 
     @property
@@ -53,7 +55,10 @@ class DialogueData(LightningDataModule):
         for needed in {"fit": ("train", "valid"), "validate": ("valid",), "test": ("test",)}.get(stage, ()):
             for example in self.examples(needed):
                 if example.target is None:
-                    raise InputError(f"Example {example.id} of the split {self.names[needed]} has no `target`.")
+                    raise InputError(
+                        f"Example {example.id} of the split {self.names[needed]} has no `target`. "
+                        "To train on whole conversations, call their list `dialogue` in place of `turns`."
+                    )
 
     def train_dataloader(self) -> Loader:
         data, trainer = self._encoded("train"), self.trainer
@@ -71,18 +76,19 @@ class DialogueData(LightningDataModule):
         return TrainingLoader(batch_count(trainer, len(data), self.batch_size), lesson, trainer)
 
     def val_dataloader(self) -> Loader:
-        return self._in_order("valid", self._for_every_member)
+        return self._in_order(self._encoded("valid"), self.batch_size, self._for_every_member)
 
     def test_dataloader(self) -> Loader:
-        return self._in_order("test", self._for_every_member)
+        return self._in_order(self._encoded("test"), self.batch_size, self._for_every_member)
 
     def predict_dataloader(self) -> Loader:
-        return self._in_order("test", lambda data, rows: (rows.tolist(), data[rows]))
+        data = self._encoded("test")
+        size = self.predict_batch_size or full_batch(data, 1, self.module.decoding, self.trainer.strategy.root_device)
+        return self._in_order(data, size, lambda data, rows: (rows.tolist(), data[rows]))
 
-    def _in_order(self, stage: str, make: Callable[[Batch, Tensor], Any]) -> Loader:
-        data = self._encoded(stage)
-        rows, count = torch.arange(len(data)), batch_count(self.trainer, len(data), self.batch_size)
-        return Loader(count, lambda number: make(data, own_share(self.trainer, rows, number, self.batch_size)))
+    def _in_order(self, data: Batch, size: int, make: Callable[[Batch, Tensor], Any]) -> Loader:
+        rows, count = torch.arange(len(data)), batch_count(self.trainer, len(data), size)
+        return Loader(count, lambda number: make(data, own_share(self.trainer, rows, number, size)))
 
     def _encoded(self, stage: str) -> Batch:
         return self.module.blueprint.encode(self.examples(stage))

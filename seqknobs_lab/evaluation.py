@@ -19,11 +19,11 @@ from seqknobs_lab.generation import Generator, measure, versions
 from seqknobs_lab.outputs import PIECES, publish, reserved
 from seqknobs_lab.pieces import Pieces
 from seqknobs_lab.processes import Devices, Processes
-from seqknobs_lab.report.formats import one_line
 from seqknobs_lab.responses import read_responses
 from seqknobs_lab.results import Results, Run, Sweep
 from seqknobs_lab.selection import Selection
 from seqknobs_lab.settings import Setting, candidates, check_runs
+from seqknobs_lab.terminal import one_line
 
 log = logging.getLogger("seqknobs")
 

@@ -10,7 +10,6 @@ from seqknobs import Decoding, InputError, Knobs, Layout, Steerer
 from seqknobs.examples import Example
 from seqknobs.layout import LayoutName
 from seqknobs_lab.arguments import check_seeds, parse
-from seqknobs_lab.report.formats import one_line
 from seqknobs_lab.side_by_side import side_by_side
 
 _SEGMENT_FLAG = "--source."
@@ -89,10 +88,7 @@ class Generation:
 def main(arguments: list[str]) -> dict[str, list[str]]:
     texts, rest = _typed_texts(arguments)
     generation = replace(parse(Generation, "generate", rest), **texts)
-    try:
-        columns = generation.run()
-    except InputError as error:  # It may quote an id or a segment's name from the data.
-        raise InputError(one_line(str(error))) from error
+    columns = generation.run()
     print(side_by_side(generation.example, columns, [f"seed {seed}" for seed in generation.seeds]))
     return columns
 

@@ -6,12 +6,12 @@ import gc
 import logging
 import sys
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
-from seqknobs_lab.arguments import bad_input_in, read_yaml
+from seqknobs_lab.arguments import bad_input_in
 from seqknobs_lab.orphans import end_with_first_rank
 from seqknobs_lab.shipped import find_in
+from seqknobs_lab.terminal import one_line
 
 TRAINING = {
     "fit": "Pre-train or fine-tune a model.",
@@ -50,16 +50,14 @@ def run(arguments: list[str]) -> Any:
     """Runs a subcommand and returns its result. Bad input ends the program with its message."""
     command, *rest = find_in(arguments) or [""]
     try:
-        # The parser's own message would not say which file is broken.
-        for path in (Path(word.rpartition("=")[2]) for word in rest if word.endswith((".yaml", ".yml"))):
-            read_yaml(path)
         if command in TRAINING:
             return import_module("seqknobs_lab.training").train([command, *rest])
         if command in OTHERS:
             return import_module(f"seqknobs_lab.{command}").main(rest)
     except ValueError as error:
         if message := bad_input_in(error):
-            sys.exit(f"error: {message}")
+            # It may quote the data, whose control characters a terminal would act on.
+            sys.exit("error: " + "\n".join(map(one_line, message.split("\n"))))
         raise
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):  # from a library that writes by itself

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 
 from seqknobs.examples import Example
-from seqknobs_lab.report.formats import one_line, pad, terminal_width
+from seqknobs_lab.terminal import one_line, pad, terminal_width
 
 _WIDEST, _NARROWEST_COLUMN, _GAP = 150, 12, 3
 

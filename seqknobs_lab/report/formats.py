@@ -4,12 +4,12 @@ import csv
 import io
 import math
 import re
-import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from seqknobs.files import write_text
 from seqknobs_lab.report.tables import Cell, Table
+from seqknobs_lab.terminal import one_line, pad, terminal_width
 
 _FLOAT_ROWS = 40
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")  # Excel takes the wide forms too, in East Asian locales.
@@ -29,11 +29,6 @@ _LATEX = str.maketrans(
     }
     | {"↑": r"$\uparrow$", "↓": r"$\downarrow$", "∞": r"$\infty$", "−": "$-$"}
 )
-
-
-def one_line(text: str) -> str:
-    """The text without line breaks, or control characters that a terminal or a parser would act on."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ufffe\uffff]", " ", text)
 
 
 def write_table(table: Table, folder: Path, name: str) -> None:
@@ -142,19 +137,10 @@ def _padded(column: Sequence[Cell], flush_left: bool) -> list[str]:
     return [pad(text, width, flush_left) for text in texts]
 
 
-def pad(text: str, width: int, flush_left: bool = True) -> str:
-    space = " " * (width - terminal_width(text))
-    return text + space if flush_left else space + text
-
-
 def _plain_cell(cell: Cell) -> str:
     if isinstance(cell, str):
         return one_line(cell)
     return "-" if math.isnan(cell.value) else format(cell.value, cell.spec)
-
-
-def terminal_width(text: str) -> int:
-    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
 
 
 def _alignments(table: Table, left: str, right: str) -> list[str]:

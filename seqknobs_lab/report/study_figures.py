@@ -8,9 +8,9 @@ import numpy as np
 
 from seqknobs.statistics import mean_and_sd
 from seqknobs_lab.report.figures import COLOURS, GREY, INK, TEXT_WIDTH, text_width
-from seqknobs_lab.report.formats import one_line
 from seqknobs_lab.report.study_conditions import NO_ENCODER, Condition, effect, encoder_mark
 from seqknobs_lab.study.results import ATTRIBUTES, Trained
+from seqknobs_lab.terminal import one_line
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,7 +7,7 @@ from dataclasses import replace
 from seqknobs import metrics
 from seqknobs.statistics import mean_and_sd
 from seqknobs_lab.report import kew2023
-from seqknobs_lab.report.formats import one_line, plain_text
+from seqknobs_lab.report.formats import plain_text
 from seqknobs_lab.report.study_conditions import (
     NO_ENCODER,
     Condition,
@@ -20,6 +20,7 @@ from seqknobs_lab.report.study_conditions import (
 )
 from seqknobs_lab.report.tables import Cell, Link, Number, Table, number_spec
 from seqknobs_lab.study.results import ATTRIBUTES, PLAIN, StudyResults, Trained
+from seqknobs_lab.terminal import one_line
 
 PAPER_SCALE = "The paper's values (Kew and Sennrich, 2023) come from its own data and scale."
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from seqknobs_lab.report.figures import COLOURS, GREY, INK, TEXT_WIDTH, text_width
-from seqknobs_lab.report.formats import one_line
+from seqknobs_lab.terminal import one_line
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
