@@ -97,7 +97,7 @@ def _machine(options: Options) -> str:
     import torch
 
     from benchmarks.measuring import isolated
-    from seqknobs.steerer import choose_device
+    from seqknobs.devices import choose_device
 
     choose_device(options.device)
     processor = [*re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()), platform.machine()][0]

@@ -19,6 +19,7 @@ from seqknobs import Code, Decoding, InputError, Knobs
 from seqknobs.files import write_text
 from seqknobs.knobs import TRAINING_QUESTIONS
 from seqknobs.metrics import Responses, metric
+from seqknobs.steerer import full_batch
 
 POSITIVE_PHRASES = ["That's awesome", "That's cool", "Oh that is great", "It's great to", "It's wonderful to"]
 KEW2023 = {
@@ -26,8 +27,6 @@ KEW2023 = {
     "positive_rate": Knobs(code=Code(POSITIVE_PHRASES, bias=5)),
 }
 _SHOWN = 5
-# A few seconds' work, after which a signal can end the run.
-_CONTEXTS_ON_A_CPU, _CONTEXTS_ON_A_GPU = 64, 2048
 
 
 class CtxAugProbe(Callback):
@@ -108,7 +107,8 @@ class CtxAugProbe(Callback):
         steerer = steerer_of(watched.checkpoint(), pl_module)
         trials = [(knobs, self.seed) for knobs in (Knobs(), *self.settings.values())]
         shown = trainer.is_global_zero and trainer.progress_bar_callback is not None
-        size = _CONTEXTS_ON_A_CPU if pl_module.device.type == "cpu" else _CONTEXTS_ON_A_GPU
+        # One batch at a time, so that a signal can end the run.
+        size = full_batch(self.batch, len(trials), self.decoding, pl_module.device)
         numbered: list[tuple[int, tuple[str, ...]]] = []
         parts = range(batch_count(trainer, len(self.batch), size))
         for number in tqdm(parts, "Probing", delay=2, leave=False, disable=not shown):

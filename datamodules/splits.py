@@ -6,8 +6,10 @@ import logging
 import re
 from collections import Counter
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
+from datamodules.parallel_text import SOURCE, read_pairs
 from datamodules.topical_chat import CLONE_FOLDERS, TopicalChat, clone_splits
 from seqknobs.errors import InputError
 from seqknobs.examples import Example, given, split_speaker
@@ -97,6 +99,9 @@ class _Folder:
         for path in sorted(root.glob("[!.]*")):
             if path.suffix.lower() in _SUFFIXES and (name := _SHARD.fullmatch(path.stem)):
                 self._files.setdefault(name[1], []).append((path, int(name[2] or 1)))
+        for path in sorted(root.glob("[!.]*")):
+            if path.suffix.lower() == SOURCE:
+                self._files.setdefault(path.stem, [(path, 1)])
         self.names = sorted(self._files)
 
     def load(self, split: str) -> tuple[list[Example], str]:
@@ -182,7 +187,8 @@ def _read_examples(*paths: Path) -> list[Example]:
     examples: list[Example] = []
     places: dict[str, str] = {}
     too_short = 0
-    for place, record in (pair for path in paths for pair in read_records(path)):
+    files = (read_pairs(path) if path.suffix.lower() == SOURCE else read_records(path) for path in paths)
+    for place, record in chain.from_iterable(files):
         found = Example.all_of(record, place)
         for example in found if given(record, "id") not in (None, "") else ():
             if places.setdefault(example.id, place) != place:

@@ -14,6 +14,7 @@ from seqknobs import storage
 from seqknobs.batch import HIDDEN, Batch
 from seqknobs.checkpoint import Checkpoint, Examples
 from seqknobs.decoding import Decoding
+from seqknobs.devices import choose_device, choose_dtype
 from seqknobs.errors import InputError
 from seqknobs.guidance import GuidedDecoder
 from seqknobs.knobs import Knobs
@@ -195,28 +196,11 @@ class Steerer:
         return wanted
 
 
-def choose_dtype(name: torch.dtype | str | None) -> torch.dtype:
-    dtype = getattr(torch, name, None) if isinstance(name, str) else name or torch.float32
-    if not isinstance(dtype, torch.dtype) or not dtype.is_floating_point:
-        raise InputError(f"Unknown dtype {name!r}. Try float32, bfloat16 or float16.")
-    return dtype
-
-
 def full_batch(data: Batch, trials: int, decoding: Decoding | None, device: torch.device) -> int:
     """How many contexts keep a device busy."""
     rows, tokens = (256, 2**14) if device.type == "cpu" else (2048, 2**17)
     rows_of_a_context = min(trials, _TRIALS_IN_A_PASS) * (decoding.num_beams if decoding else 1)
     return max(1, min(rows // rows_of_a_context, tokens // data.input_ids.shape[1]))
-
-
-def choose_device(name: torch.device | str | None) -> torch.device:
-    try:
-        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
-    except RuntimeError as error:
-        raise InputError(f"Unknown device {name!r}. Try cpu, cuda or cuda:1.") from error
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise InputError(f"The device is {name}, but torch finds {torch.cuda.device_count()} GPUs.")
-    return device
 
 
 def _spread(places: Tensor, groups: list[list[int]], rows: list[Any]) -> Iterator[tuple[int, int, Any]]:

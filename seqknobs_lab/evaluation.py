@@ -10,10 +10,10 @@ from typing import Any, Literal
 
 from datamodules.splits import Splits, spread
 from seqknobs import Decoding, InputError, Knobs, Layout
+from seqknobs.devices import choose_dtype
 from seqknobs.examples import Example
 from seqknobs.layout import LayoutName
 from seqknobs.metrics import Metric, metric
-from seqknobs.steerer import choose_dtype
 from seqknobs_lab.arguments import check_seeds
 from seqknobs_lab.generation import Generator, measure, versions
 from seqknobs_lab.outputs import PIECES, publish, reserved

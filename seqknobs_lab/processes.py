@@ -13,8 +13,8 @@ from typing import Any, Literal, TypeVar
 import torch
 from torch import distributed
 
+from seqknobs.devices import choose_device
 from seqknobs.errors import InputError
-from seqknobs.steerer import choose_device
 
 Devices = int | list[int] | Literal["auto"]
 Item = TypeVar("Item")

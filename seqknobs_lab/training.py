@@ -14,7 +14,7 @@ from callbacks.checkpoints import LAST
 from callbacks.signals import without_lightnings_handlers
 from lightning_modules.learner import Learner
 from seqknobs import InputError, storage
-from seqknobs.steerer import choose_device
+from seqknobs.devices import choose_device
 from seqknobs_lab import runs
 from seqknobs_lab.arguments import Parser
 from seqknobs_lab.quiet import quieten_lightning
@@ -88,7 +88,7 @@ class TrainingCLI(LightningCLI):
         elif _has_numbered_runs(config) and not config.trainer.fast_dev_run:
             folder = runs.new_folder(root)  # which Lightning tells the other ranks
             if trainer.logger:
-                trainer.logger = TensorBoardLogger(root, version=folder.name)
+                trainer.logger = TensorBoardLogger(root, version=int(folder.name.removeprefix("version_")))
             else:
                 trainer._default_root_dir = str(folder)  # type: ignore[attr-defined]
         return trainer

@@ -1,0 +1,108 @@
+"""The manual's commands and Python snippets, run in order on each page, with tiny models and the sample."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from benchmarks.__main__ import _parser as benchmark_parser
+from seqknobs_lab.main import run
+from seqknobs_lab.shipped import ROOT
+from tests.commands import fit
+from tests.tiny import dialogues, write_lines
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+OURS = {"seqknobs": [], "train.py": [], "evaluate.py": ["evaluate"]}
+OTHERS = ("python", "make", "torchrun", "srun", "tensorboard", "jq", "pip")
+MINI = "{layers: 1, width: 16, feed_forward: 32, vocabulary: 400}"
+TRAINER = ["--trainer.accelerator=cpu", "--trainer.devices=1", "--trainer.strategy=auto", "--data.batch_size=2"]
+SMALLER = {
+    "fit": [*TRAINER, f"--model.mini={MINI}", "--trainer.max_steps=1", "--trainer.limit_val_batches=1", "--probe=null"],
+    "predict": TRAINER,
+    "evaluate": ["--limit=2", "--seeds=[0]", "--decoding.max_new_tokens=4", "--devices=1", "--num_nodes=1"],
+    "study": ["--dry_run=true"],  # tests/test_study.py runs one.
+}
+
+
+def blocks(page, *languages):
+    found = re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+    return [(language, code) for language, code in found if language in languages]
+
+
+def commands(script, folder):
+    """What bash would run, after its own expansions."""
+    shims = "".join(f'{name}() {{ printf "%s\\0" {name} "$@" "" >&3; }}\n' for name in ("seqknobs", *OTHERS))
+    bash = [shutil.which("bash"), "-euc", f"exec 3>&1\n{shims}{script}"]
+    printed = subprocess.run(bash, cwd=folder, env={"PATH": folder}, capture_output=True, text=True, check=True).stdout
+    return [line.split("\0") for line in printed.split("\0\0") if line]
+
+
+def run_command(words):
+    if start := [n for n, word in enumerate(words) if word in OURS]:
+        name, *arguments = OURS[words[start[0]]] + words[start[0] + 1 :]
+        sweeps = ["--select.limit=2"] * any("tune_" in word for word in arguments)
+        run([name, *arguments, *SMALLER.get(name, []), *sweeps])
+    elif words[:3] == ["python", "-m", "benchmarks"]:
+        benchmark_parser().parse_args(words[3:])
+    elif words[0] == "make":
+        assert re.search(rf"^{words[1]}:", (ROOT / "Makefile").read_text(), re.MULTILINE)
+    else:
+        assert words[0] in ("tensorboard", "jq", "pip"), words
+
+
+@pytest.fixture(scope="module")
+def stand_ins(tiny, tmp_path_factory):
+    """A folder in which every name that the manual uses is a path."""
+    folder = tmp_path_factory.mktemp("manual")
+    bart, t5 = tiny("bart", layers=2), tiny("t5", layers=1)
+    trained = fit(tmp_path_factory.mktemp("run"), bart, "sample", "--trainer.max_steps=1")
+    shutil.copytree(ROOT / "sample", folder / "Topical-Chat")
+    questions = [{"turns": ["hi"], "target": f"do you like the red fox {n}?"} for n in range(1000)]
+    for split, examples in {"train": questions, "valid_freq": dialogues(3), "test_freq": dialogues(3, 1)}.items():
+        write_lines(folder / f"DATA/{split}.jsonl", examples)
+    write_lines(folder / "dialogues.jsonl", [{"dialogue": [*e["turns"], e["target"]]} for e in dialogues(12)])
+    write_lines(folder / "FILE.jsonl", [{"response": "Do you?"}])
+    (folder / "CONFIG").write_text(json.dumps({"metrics": ["question_rate"]}))
+    links = {
+        **dict.fromkeys(("books", "BOOKS"), ROOT / "sample/books"),
+        **dict.fromkeys(("google-t5/t5-small", "facebook/bart-large-cnn"), t5),
+        "facebook/bart-base": bart,
+        "sample": ROOT / "sample",
+        "MODEL": trained / "export",
+        "best.ckpt": trained / "checkpoints/best.ckpt",
+    }
+    for name, target in links.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).symlink_to(target)
+    return folder
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh", "python")], ids=lambda page: page.stem)
+def test_snippets_run(page, stand_ins, tmp_path, monkeypatch, request):
+    if "table3" in "".join(code for _, code in blocks(page, "sh")):
+        request.getfixturevalue("real_data")  # which brings WordNet
+    monkeypatch.chdir(shutil.copytree(stand_ins, tmp_path / "work", symlinks=True))
+    monkeypatch.setitem(sys.modules, "manual", module := type(sys)("manual"))
+    for language, code in blocks(page, "sh", "python"):
+        if language == "python":
+            exec(code, vars(module))
+        else:
+            for words in commands(code, tmp_path):
+                run_command(words)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_yaml_parses_and_links_lead_somewhere(page):
+    for _, code in blocks(page, "yaml"):
+        assert isinstance(yaml.safe_load(code), dict)
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / Path(path or page.name)
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings], anchor
