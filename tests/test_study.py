@@ -123,12 +123,13 @@ def test_a_nan_stops_one_model_and_shows_in_the_report(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("config", sorted(path.name for path in (ROOT / "configs/study").glob("*.yaml")))
 def test_shipped_configs(config, tiny, tmp_path):
-    conditions = yaml.safe_load((ROOT / "configs/study" / config).read_text())["conditions"]
+    base = config.replace("_cpu", "")
+    conditions = yaml.safe_load((ROOT / "configs/study" / base).read_text())["conditions"]
     kept = {name: conditions[name] for name in [*list(conditions)[-3:], "no_pt"]}
     for name, condition in kept.items():
         if "pretrained" in condition:
             condition["pretrained"] = tiny("bart" if "bart" in name else "t5", layers=1)
-    options = [f"--config=configs/study/{config}", *SMALL]
+    options = [f"--config=configs/study/{base}", f"--config=configs/study/{config}", *SMALL]
     study(tmp_path, *options, "--dry_run=true")
     models = study(tmp_path, *options, f"--conditions={yaml.safe_dump(kept, sort_keys=False)}").models
     assert [model.condition for model in models] == list(kept)
