@@ -6,8 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from seqknobs.devices import cpu_parts
 from seqknobs.model.transformer import IGNORED, Transformer
-from seqknobs.sampling import cpu_parts
 from seqknobs.steered import SteeredDecoder
 from seqknobs.steering import Steering
 
@@ -41,8 +41,10 @@ class GuidedDecoder:
         if len(self.room) < len(decoded):
             self.room = self.room.new_empty(*decoded.shape[:2], self.model.architecture.vocabulary_size)
         log_probs = self.room[: len(decoded)]
-        for part, out in cpu_parts(decoded.flatten(0, 1), log_probs.flatten(0, 1), _LOGITS_AT_ONCE):
-            torch.log_softmax(out.copy_(self.model.logits(part.contiguous())), -1, out=out)
+        # Each part reads the whole head, so they are large.
+        for part in cpu_parts(decoded, log_probs[0].nbytes, _LOGITS_AT_ONCE * log_probs.itemsize):
+            out = log_probs[part].copy_(self.model.logits(decoded[part].contiguous()))
+            torch.log_softmax(out, -1, out=out)
         steered, plain = log_probs.tensor_split([len(ids)])
         forbid(steered)
         if len(self.guided):

@@ -4,15 +4,14 @@ A draw is the largest of the scores plus Gumbel noise, and the k largest are k d
 a function of the row's key and the token, so only the candidates need any, and settings are compared on the same draws.
 """
 
-from collections.abc import Iterable
-
 import torch
 from torch import Tensor
 
 from seqknobs.decoding import Decoding
+from seqknobs.devices import cpu_parts
 from seqknobs.randomness import fold, gumbel
 
-_WIDENING, _BLOCK, _SOFTMAX_AT_ONCE = 12, 32, 2**19
+_WIDENING, _BLOCK = 12, 32
 
 
 class Draws:
@@ -35,8 +34,8 @@ class Draws:
             top, tokens = scores, torch.arange(size, device=keys.device).expand_as(scores)
         else:
             top, tokens = largest(scores, min(max(width, count), size))
-            parts = cpu_parts(tokens, scores, _SOFTMAX_AT_ONCE)
-            probabilities = torch.cat([part.softmax(-1).gather(1, own) for own, part in parts]).double()
+            parts = cpu_parts(scores, size * scores.itemsize)
+            probabilities = torch.cat([scores[part].softmax(-1).gather(1, tokens[part]) for part in parts]).double()
             mass = probabilities.cumsum(-1)
             # As in transformers, a beam's nucleus has two tokens or more, so that one is left when the other is EOS.
             fewest = min(count, 2)
@@ -66,9 +65,3 @@ def largest(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
     places = torch.cat([inside.flatten(1), rest], 1)
     values, chosen = scores.gather(1, places).topk(count)
     return values, places.gather(1, chosen)
-
-
-def cpu_parts(narrow: Tensor, wide: Tensor, values: int) -> Iterable[tuple[Tensor, Tensor]]:
-    """The rows of both, on a CPU in parts with so many of `wide`'s values: large new tensors there cost page faults."""
-    rows = max(1, values // wide.shape[1] if wide.is_cpu else len(wide))
-    return zip(narrow.split(rows), wide.split(rows), strict=True)

@@ -10,7 +10,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from seqknobs.model.attention import Cache, Context, added
+from seqknobs.devices import cpu_parts
+from seqknobs.model.attention import Cache, Context, CrossAttention, added
 from seqknobs.model.transformer import Stack, Transformer
 from seqknobs.steering import Biases, Donor, Steering
 
@@ -33,10 +34,7 @@ class _Lane:
         self.keys_values: dict[int, Tensor] = {}
         for n in crossed:
             if attention := decoder.layers[n].cross_attention:
-                parts = [attention.project(encoded)]
-                if steering.codes is not None:
-                    parts.insert(0, attention.project(steering.codes).expand(-1, len(encoded), -1, -1, -1))
-                self.keys_values[n] = torch.cat(parts, 3).contiguous()
+                self.keys_values[n] = _keys_values(attention, steering.codes, encoded)
 
     def begin(self, queries: Tensor, keys: Tensor, places: Tensor, mask: Tensor) -> None:
         """Before a pass through the layers, with the positions of its queries and keys."""
@@ -51,6 +49,17 @@ class _Lane:
     ) -> Tensor:
         context = Context(self.keys_values[n], mask, slots) if n in self.keys_values else None
         return self.decoder.layers[n](x, attend_self, context)
+
+
+def _keys_values(attention: CrossAttention, codes: Tensor | None, encoded: Tensor) -> Tensor:
+    """[2, C, H, S, d], with the codes' before each context's own."""
+    first, heads = 0 if codes is None else codes.shape[1], attention.heads
+    whole = encoded.new_empty(2, len(encoded), heads, first + encoded.shape[1], attention.inner // heads)
+    if codes is not None:
+        whole[:, :, :, :first] = attention.project(codes)
+    for part in cpu_parts(encoded, 2 * attention.inner * encoded.shape[1] * encoded.itemsize):
+        whole[:, part, :, first:] = attention.project(encoded[part])
+    return whole
 
 
 class SteeredDecoder:

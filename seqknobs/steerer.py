@@ -14,7 +14,7 @@ from seqknobs import storage
 from seqknobs.batch import HIDDEN, Batch
 from seqknobs.checkpoint import Checkpoint, Examples
 from seqknobs.decoding import Decoding
-from seqknobs.devices import choose_device, choose_dtype
+from seqknobs.devices import choose_device, choose_dtype, cpu_parts
 from seqknobs.errors import InputError
 from seqknobs.guidance import GuidedDecoder
 from seqknobs.knobs import Knobs
@@ -32,7 +32,6 @@ Trial = tuple[Knobs, int]
 
 # Every row of a pass attends over all of the pass's codes, if only to hide them, so passes stay short.
 _TRIALS_IN_A_PASS = 16
-_ENCODER_TOKENS_ON_A_CPU = 1536
 
 
 @dataclass
@@ -144,10 +143,8 @@ class Steerer:
         return outcomes
 
     def encode(self, batch: Batch) -> Tensor:
-        # A CPU is fastest while a layer's activations fit its cache.
-        size = max(1, _ENCODER_TOKENS_ON_A_CPU // batch.input_ids.shape[1]) if batch.keys.is_cpu else len(batch)
-        hidden = batch.hidden
-        parts = (slice(start, start + size) for start in range(0, len(batch), size))
+        widest = batch.input_ids.shape[1] * self.model.architecture.encoder.feed_forward * self.dtype.itemsize
+        parts, hidden = cpu_parts(batch.input_ids, widest), batch.hidden
         return torch.cat([self.model.encode(batch.input_ids[p], None if hidden is None else hidden[p]) for p in parts])
 
     def steering(self, settings: Sequence[Knobs], segments: Sequence[str], positions: int) -> Steering:

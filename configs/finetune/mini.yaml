@@ -12,3 +12,5 @@ trainer:
   max_epochs: 10
 probe:
   class_path: callbacks.CtxAugProbe
+  init_args:
+    max_contexts: 400  # The sentiment judge is 60 times the model's size, and would take a third of the run.
