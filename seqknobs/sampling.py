@@ -11,7 +11,7 @@ from seqknobs.decoding import Decoding
 from seqknobs.devices import cpu_parts
 from seqknobs.randomness import fold, gumbel
 
-_WIDENING, _BLOCK = 12, 32
+_WIDENING, _BLOCK, _SOFTMAX_BYTES = 12, 32, 2**21
 
 
 class Draws:
@@ -34,7 +34,7 @@ class Draws:
             top, tokens = scores, torch.arange(size, device=keys.device).expand_as(scores)
         else:
             top, tokens = largest(scores, min(max(width, count), size))
-            parts = cpu_parts(scores, size * scores.itemsize)
+            parts = cpu_parts(scores, size * scores.itemsize, _SOFTMAX_BYTES)
             probabilities = torch.cat([scores[part].softmax(-1).gather(1, tokens[part]) for part in parts]).double()
             mass = probabilities.cumsum(-1)
             # As in transformers, a beam's nucleus has two tokens or more, so that one is left when the other is EOS.

@@ -1,6 +1,5 @@
 """The processes of one command. Lightning starts them, or finds those of torchrun or SLURM, and gives each a device."""
 
-import logging
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +14,7 @@ from torch import distributed
 
 from seqknobs.devices import choose_device
 from seqknobs.errors import InputError
+from seqknobs_lab.quiet import unlogged
 
 Devices = int | list[int] | Literal["auto"]
 Item = TypeVar("Item")
@@ -76,12 +76,8 @@ class Processes:
         if self.first:
             yield
             return
-        logging.disable(logging.WARNING)
-        try:
-            with Path(os.devnull).open("w") as nowhere, redirect_stderr(nowhere):
-                yield
-        finally:
-            logging.disable(logging.NOTSET)
+        with unlogged(), Path(os.devnull).open("w") as nowhere, redirect_stderr(nowhere):
+            yield
 
     def _place(self, devices: Devices, num_nodes: int) -> None:
         if self.device.index is not None:

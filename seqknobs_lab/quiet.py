@@ -2,6 +2,8 @@
 
 import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _WARNINGS = (
     "LightningCLI's args parameter",
@@ -18,6 +20,16 @@ def quieten_lightning() -> None:
         warnings.filterwarnings("ignore", start)
     for name in ("lightning.pytorch.utilities.rank_zero", "lightning.fabric.utilities.seed"):
         logging.getLogger(name).addFilter(_is_useful)
+
+
+@contextmanager
+def unlogged() -> Iterator[None]:
+    """Only errors are logged in the block."""
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 def _is_useful(record: logging.LogRecord) -> bool:

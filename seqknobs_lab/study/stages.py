@@ -24,6 +24,7 @@ from lightning_modules.learner import Diverged, Learner
 from seqknobs import Layout, Steerer, storage
 from seqknobs.variant import Variant
 from seqknobs_lab.evaluation import Evaluation
+from seqknobs_lab.quiet import unlogged
 from seqknobs_lab.study.config import Condition, Study
 from seqknobs_lab.study.plan import Job, fingerprint
 from seqknobs_lab.study.results import ATTRIBUTES, PLAIN
@@ -63,7 +64,8 @@ class Stages:
         public = condition.pretrained
         start = storage.load(public) if public else self.study.mini.build(self.corpus.vocabulary)
         steerer = Steerer(start.for_training(Layout.of(self.study.finetune.layout), Variant()), "cpu")
-        batch = steerer.blueprint.encode(examples[:1])
+        with unlogged():  # The stages report their own cuts.
+            batch = steerer.blueprint.encode(examples[:1])
         trials = [(knobs.listed(self.splits.questions), 0) for knobs in KEW2023.values()]
         for decoding in {evaluation.decoding, self.study.finetune.probe_decoding}:
             steerer.run(batch, trials, decoding)
