@@ -62,3 +62,5 @@ class Results:
     sweeps: list[Sweep] = field(default_factory=list)
     provenance: dict[str, Any] = field(default_factory=dict)
     """Plain data under headings: the model, data, decoding, knobs and versions."""
+    notes: list[str] = field(default_factory=list)
+    """Sentences about what may affect the numbers, such as cut inputs. The report and the summary show them."""

@@ -311,6 +311,12 @@ def test_summary_aligns_means_and_passes_no_control_characters():
     ]
 
 
+def test_notes_come_before_the_metrics_and_under_the_summary(tmp_path):
+    results = results_of([run("plain", 0, [1])], notes=["3 responses reached the limit.", AWKWARD])
+    assert texts(page_of(results, tmp_path), "//main/*[1]//li") == results.notes
+    assert summary(results).splitlines()[-3:] == ["", *results.notes]
+
+
 def test_importing_the_report_loads_no_slow_library():
     code = "import sys, seqknobs_lab.report; print(sorted({'matplotlib', 'scipy', 'jinja2'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

@@ -28,6 +28,15 @@ class Metric(ABC):
     """The reference that it reads. It is given only the responses that have one."""
     higher_is_better: bool | None = None
     """None where that depends on what the user is after."""
+    counts_attribute: bool = False
+    """Whether it is the rate of an attribute, such as questions, which knobs are there to raise."""
+
+    @property
+    def goal(self) -> Literal["max", "min"] | None:
+        """What a sweep does with this metric if it is given no goal. None if it has to be given one."""
+        if self.higher_is_better is None:
+            return "max" if self.counts_attribute else None
+        return "max" if self.higher_is_better else "min"
 
     @cached_property
     def title(self) -> str:

@@ -56,6 +56,8 @@ class ClassifierJudge(Judge):
 class Classifier(Metric):
     """The share of responses that `model` (a hub name or a folder) gives `label`, or that label's mean probability."""
 
+    counts_attribute = True
+
     def __init__(
         self,
         model: str,

@@ -18,6 +18,7 @@ ACTS: tuple[Act, ...] = get_args(Act)
 class SentenceCount(Metric):
     """The share of responses with a sentence of some kind or, if `per_response`, the mean number of them."""
 
+    counts_attribute = True
     per_response: bool
 
     @abstractmethod

@@ -9,6 +9,7 @@ from seqknobs_lab.report.comparison import Comparisons, runs_by_setting, seed_va
 from seqknobs_lab.report.formats import plain_text
 from seqknobs_lab.report.tables import Cell, Number, Table, number_spec
 from seqknobs_lab.results import Results, Sweep
+from seqknobs_lab.terminal import one_line
 
 
 def heading(metric: Metric) -> str:
@@ -28,14 +29,15 @@ def extent(results: Results) -> tuple[str, str]:
 
 
 def summary(results: Results) -> str:
-    """The means over seeds, aligned for a terminal."""
+    """The means over seeds, aligned for a terminal, and then the notes."""
     settings = runs_by_setting(results)
     columns = []
     for metric in results.metrics:
         means = [mean_and_sd(seed_values(metric, runs))[0] for runs in settings.values()]
         columns.append([Number(mean, number_spec(means)) for mean in means])
     header = ["setting", *(metric.name for metric in results.metrics)]
-    return plain_text(Table("", header, list(zip(settings, *columns, strict=True)), turned_header="metric"))
+    table = plain_text(Table("", header, list(zip(settings, *columns, strict=True)), turned_header="metric"))
+    return "\n\n".join(filter(None, [table, "\n".join(map(one_line, results.notes))]))
 
 
 def metrics_table(results: Results, comparisons: Comparisons) -> Table:
