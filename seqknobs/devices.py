@@ -1,27 +1,68 @@
 """The device and the precision that a user names, and the size of work that suits a CPU."""
 
+import re
+from typing import Literal
+
 import torch
 
 from seqknobs.errors import InputError
+
+DtypeName = Literal["float32", "bfloat16", "float16", "int8"]
 
 _PART_BYTES = 12_000_000
 
 
 def choose_device(name: torch.device | str | None) -> torch.device:
+    """With no name, a GPU if the machine has one."""
     try:
-        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+        device = torch.device(name or "cuda")
     except RuntimeError as error:
         raise InputError(f"Unknown device {name!r}. Try cpu, cuda or cuda:1.") from error
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise InputError(f"The device is {name}, but torch finds {torch.cuda.device_count()} GPUs.")
+    if device.type != "cuda":
+        return device
+    count = _usable_gpus()
+    if not (name or count):
+        return torch.device("cpu")
+    if (device.index or 0) >= count:
+        raise InputError(f"The device is {name}, but torch finds {count} GPUs.")
     return device
+
+
+def _usable_gpus() -> int:
+    if torch.cuda.is_available():
+        return torch.cuda.device_count()
+    try:
+        torch.cuda.init()  # Its error says why there is no GPU.
+    except (AssertionError, RuntimeError) as error:
+        if driver := re.search(r"too old \(found version (\d+)\)", str(error)):
+            version = f"CUDA {int(driver[1]) // 1000}.{int(driver[1]) % 1000 // 10}"
+            raise InputError(
+                f"The GPU's driver supports {version}, which is too old for torch {torch.__version__}. Update the "
+                f"driver, or install a torch built for {version} or earlier, from https://pytorch.org/get-started. "
+                "To use the CPU, give `cpu` as the device or the accelerator."
+            ) from error
+    return 0
 
 
 def choose_dtype(name: torch.dtype | str | None) -> torch.dtype:
     dtype = getattr(torch, name, None) if isinstance(name, str) else name or torch.float32
-    if not isinstance(dtype, torch.dtype) or not dtype.is_floating_point:
-        raise InputError(f"Unknown dtype {name!r}. Try float32, bfloat16 or float16.")
+    if not isinstance(dtype, torch.dtype) or not (dtype.is_floating_point or dtype == torch.int8):
+        raise InputError(f"Unknown dtype {name!r}. Try float32, bfloat16, float16 or int8.")
     return dtype
+
+
+def float_dtype(dtype: torch.dtype) -> torch.dtype:
+    """What the weights are loaded in. Under int8, all but the matrix products stays in float32."""
+    return dtype if dtype.is_floating_point else torch.float32
+
+
+def choose_precision(device: torch.device) -> Literal["bf16-mixed", "32-true"]:
+    """Lightning's name for the fastest safe precision. Emulated bfloat16 is many times slower than float32."""
+    if device.type == "cuda":
+        fast = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        fast = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return "bf16-mixed" if fast else "32-true"
 
 
 def cpu_parts(rows: torch.Tensor, row_bytes: int, most_bytes: int = _PART_BYTES) -> list[slice]:

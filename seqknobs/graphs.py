@@ -1,12 +1,17 @@
-"""CUDA graphs. A small step's time is otherwise all kernel launches."""
+"""CUDA graphs, and the eager path when they fail. Without them, a small step's time is all kernel launches."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from typing import Any, TypeVar
 
 import torch
 
+from seqknobs.errors import InputError
+
 Step = Callable[[], object]
+Result = TypeVar("Result")
 
 
 def can_record(device: torch.device) -> bool:
@@ -33,13 +38,35 @@ def _stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)  # Each new stream would keep a workspace of cuBLAS for good.
 
 
-def record(step: Step) -> Step:
+def record(step: Step, pool: Any = None) -> Step:
     """Runs none of `step`'s kernels, and returns what runs them all, on the very tensors that it used and made.
 
     `step` must have run before, and may neither read a tensor's value nor depend on Python values that will change.
+    Graphs that leave no new tensors behind can share the memory of one `pool`.
     """
     graph = torch.cuda.CUDAGraph()
     # Other threads, such as NCCL's watchdog, go on calling CUDA.
-    with torch.cuda.graph(graph, stream=torch.cuda.current_stream(), capture_error_mode="thread_local"):
+    with torch.cuda.graph(graph, pool, torch.cuda.current_stream(), capture_error_mode="thread_local"):
         step()
     return graph.replay
+
+
+class Fallback:
+    """Turns a speed-up off after its first failure, with one warning. `action` names it, as in "Compiling"."""
+
+    def __init__(self, action: str) -> None:
+        self.action, self.failed = action, False
+
+    def attempt(self, fast: Callable[[], Result], plain: Callable[[], Result]) -> Result:
+        """`plain` has to cope with whatever a failed `fast` left half done."""
+        if not self.failed:
+            try:
+                return fast()
+            except (InputError, torch.OutOfMemoryError):
+                raise
+            except Exception as error:
+                self.failed, reason = True, f"{type(error).__name__}: {error}".splitlines()[0]
+                logging.getLogger("seqknobs").warning(
+                    "%s failed, so the run goes on without it. %s", self.action, reason
+                )
+        return plain()

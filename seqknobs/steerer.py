@@ -108,6 +108,7 @@ class Steerer:
         score: bool = False,
         batch_size: int | None = None,
         progress: bool = True,
+        check: bool = True,
     ) -> list[Outcome]:
         """Generates if given `decoding`, and scores if asked, for many trials that share each context's encoding."""
         if batch_size is not None and batch_size < 1:
@@ -141,6 +142,14 @@ class Steerer:
                         outcomes[trial].log_probs[place] = log_probs
                 bar.update(len(places))
         return outcomes
+
+    def batch_size(self, data: Batch, trials: int, decoding: Decoding | None) -> int:
+        """How many contexts keep the device busy. It is the same in every process."""
+        return full_batch(data, trials, decoding, self.device)
+
+    def length_limit(self, decoding: Decoding) -> int:
+        """The most ids in a response."""
+        return decoding.max_new_tokens or self.model.architecture.max_positions or 1024
 
     def encode(self, batch: Batch) -> Tensor:
         widest = batch.input_ids.shape[1] * self.model.architecture.encoder.feed_forward * self.dtype.itemsize

@@ -50,7 +50,7 @@ def emulate(monkeypatch):
     """Returns a list that gains a graph each time that one is replayed."""
     replays = []
 
-    def record(step):
+    def record(step, pool=None):
         with Tape() as tape:
             step()
         for storage, before in tape.overwritten.values():
