@@ -14,6 +14,7 @@ from seqknobs.batch import Batch
 from seqknobs.examples import Example
 from seqknobs.model.transformer import IGNORED
 from seqknobs.steerer import full_batch
+from seqknobs.trained_on import record_of
 
 
 class DialogueData(LightningDataModule):
@@ -50,6 +51,10 @@ class DialogueData(LightningDataModule):
 
     def examples(self, stage: str) -> list[Example]:
         return spread(self.splits.read(self.names[stage]), self.limit)
+
+    def trained_on(self, earlier: str | None, model: str | None) -> str:
+        """`Blueprint.trained_on` after training on this data. `earlier` is that of `model`, where training starts."""
+        return record_of(self.splits.read("train"), earlier)
 
     def setup(self, stage: str) -> None:
         for needed in {"fit": ("train", "valid"), "validate": ("valid",), "test": ("test",)}.get(stage, ()):

@@ -1,5 +1,6 @@
 """An example, checked once where it enters: a dialogue context or a plain source, and perhaps its target."""
 
+import base64
 import hashlib
 import json
 import math
@@ -14,6 +15,7 @@ from seqknobs.limits import DIALOGUE_TURNS, TEXT_CHARACTERS
 _SPEAKER_TAG = re.compile(r"\s*<speaker([12])>\s?")
 DEFAULT_ID = re.compile(r"[0-9a-f]{16}")
 """The form of an id that is a hash of the input, which examples may share."""
+CONTENT_KEY_LENGTH = 8
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,16 @@ class Example:
     def cue(self) -> str:
         """What the response answers: the last turn, or the source."""
         return split_speaker(self.turns[-1])[1] if self.turns else " ".join((self.source or {}).values())
+
+    @property
+    def content_key(self) -> str:
+        """A short hash of what a model reads, whatever the id, the target, the spacing and the names of segments.
+
+        Saved models hold these keys, so the way to compute them has to stay as it is.
+        """
+        texts = (self.source or {}).values() if self.turns is None else [" \0 ".join([self.knowledge, *self.turns])]
+        words = " ".join(" ".join(texts).split())
+        return base64.b64encode(hashlib.blake2b(words.encode()).digest()[:6]).decode()
 
     def references(self) -> dict[str, str]:
         """What a response is scored against and grouped by, as far as the example has it."""

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from seqknobs.batch import FIRST_NAMED, Batch
 from seqknobs.errors import InputError
 from seqknobs.files import read_text
 from seqknobs.limits import PHRASE_CHARACTERS, PHRASE_FILE_BYTES, PHRASES
@@ -26,6 +27,10 @@ PRETRAINED = "pretrained"
 def values_at(schedule: Schedule, steps: np.ndarray) -> np.ndarray:
     points = sorted(schedule.items()) if isinstance(schedule, Mapping) else [(0, schedule)]
     return np.interp(steps, [step for step, _ in points], [value for _, value in points])
+
+
+def _values(schedule: Schedule) -> set[float]:
+    return set(schedule.values()) if isinstance(schedule, Mapping) else {schedule}
 
 
 def _is(kind: type, value: Any) -> bool:
@@ -181,6 +186,38 @@ class Knobs:
     @property
     def mixes(self) -> list[Mix]:
         return [mix for mix in ([self.mix] if isinstance(self.mix, Mix) else self.mix or []) if mix.weight]
+
+    @property
+    def idle_knob(self) -> str | None:
+        """What is wrong, if a knob is set that works only together with another one, which is not."""
+        biased = bool(self.bias or self.code or self.self_bias)
+        if any(_values(self.guidance)) and not (biased or self.mix):
+            return "`guidance` strengthens the other knobs, but none is set. Add a `bias`, a `code` or a `mix`."
+        if self.layers != "all" and not biased:
+            return "`layers` says where the biases apply, but there is none. Add one, or give a mix its own `layers`."
+        return None
+
+    def examples_missed(self, batch: Batch) -> dict[str, int]:
+        """For each knob that misses some examples, such as `bias on title`, their number.
+
+        Raises InputError for a knob that acts on no example at all.
+        """
+        if self.idle_knob:
+            raise InputError(self.idle_knob)
+        missed = {}
+        for name, schedule in self.bias.items():
+            if name not in batch.segment_names:
+                raise InputError(f"Unknown segment {name!r}. The input has: {', '.join(batch.segment_names)}.")
+            has_text = batch.segments == FIRST_NAMED + batch.segment_names.index(name)
+            count = 0 if _values(schedule) == {1} else int((~has_text.any(1)).sum())
+            if 0 < count == len(batch):
+                raise InputError(
+                    f"The bias on {name} acts on no example: that segment is empty, or was cut off to fit the layout. "
+                    "Give it some text, or drop the bias."
+                )
+            if count:
+                missed[f"bias on {name}"] = count
+        return missed
 
     def listed(self, questions: Callable[[], list[str]]) -> "Knobs":
         return replace(self, code=self.code and self.code.listed(questions))
