@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -12,6 +12,7 @@ from seqknobs import InputError
 from seqknobs.examples import Example
 from seqknobs.files import read_json, write_text
 from seqknobs_lab.study.config import Study
+from seqknobs_lab.study.fingerprints import data_fingerprint, fingerprint
 
 FORMAT = 1
 """Of study folders."""
@@ -53,9 +54,7 @@ class Job:
 
 def plan(study: Study, precision: str, corpus: str | None, splits: dict[str, list[Example]]) -> list[Job]:
     """`corpus` is the corpus's key, and `splits` has the train, valid and test examples."""
-    return list(
-        _jobs(study, precision, corpus, {name: fingerprint(list(map(astuple, s))) for name, s in splits.items()})
-    )
+    return list(_jobs(study, precision, corpus, {name: data_fingerprint(split) for name, split in splits.items()}))
 
 
 def _jobs(study: Study, precision: str, corpus: str | None, data: dict[str, str]) -> Iterator[Job]:
@@ -69,13 +68,6 @@ def _jobs(study: Study, precision: str, corpus: str | None, data: dict[str, str]
             second = Job("finetune", name, seed, root, finetuning, first)
             third = Job("evaluate", name, seed, root, [study.evaluate, condition.decoding, data["test"]], second)
             yield from filter(None, (first, second, third))
-
-
-def fingerprint(value: Any) -> str:
-    def plain(item: Any) -> Any:
-        return [type(item).__name__, vars(item)] if hasattr(item, "__dict__") else str(item)
-
-    return hashlib.blake2b(json.dumps(value, default=plain).encode(), digest_size=6).hexdigest()
 
 
 def _contents(model: str) -> list[str]:

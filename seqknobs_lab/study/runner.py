@@ -18,7 +18,8 @@ from seqknobs_lab.quiet import quieten_lightning
 from seqknobs_lab.report.study import study_summary, write_study_report
 from seqknobs_lab.report.study_conditions import best_encoder_gain
 from seqknobs_lab.study.config import Study
-from seqknobs_lab.study.plan import STAGES, Job, fingerprint, plan
+from seqknobs_lab.study.fingerprints import fingerprint
+from seqknobs_lab.study.plan import STAGES, Job, plan
 from seqknobs_lab.study.results import StudyResults, Trained
 from seqknobs_lab.study.stages import Stages
 

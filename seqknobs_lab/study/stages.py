@@ -26,7 +26,8 @@ from seqknobs.variant import Variant
 from seqknobs_lab.evaluation import Evaluation
 from seqknobs_lab.quiet import unlogged
 from seqknobs_lab.study.config import Condition, Study
-from seqknobs_lab.study.plan import Job, fingerprint
+from seqknobs_lab.study.fingerprints import fingerprint
+from seqknobs_lab.study.plan import Job
 from seqknobs_lab.study.results import ATTRIBUTES, PLAIN
 
 SETTINGS: dict[str, Any] = {PLAIN: {}} | {name: asdict(KEW2023[metric]) for name, metric in ATTRIBUTES.items()}
