@@ -1,7 +1,7 @@
 """Examples as tensors."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ from seqknobs.model.transformer import IGNORED
 
 UNBIASED, HIDDEN, FIRST_NAMED = 0, 1, 2
 """Segment numbers: control tokens, which keep a bias of 1; padding that nothing sees; then the named segments."""
+UNKNOWN = "unknown characters"
+"""How the kinds in `Batch.cuts` begin that count what the vocabulary lacks."""
 
 
 @dataclass
@@ -24,6 +26,10 @@ class Batch:
     segment_names: tuple[str, ...]
     hides: bool
     """Whether any position may be hidden. Attention is faster when none is."""
+    pad: int
+    """The id of the padding in `input_ids`."""
+    cuts: dict[str, int] = field(default_factory=dict)
+    """What the layout cut, and the characters that the vocabulary lacks, by kind. A selection keeps the whole's."""
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -47,6 +53,16 @@ class Batch:
     def to(self, device: torch.device, **options: Any) -> "Batch":
         moved: dict[str, Any] = {k: v.to(device, **options) for k, v in vars(self).items() if isinstance(v, Tensor)}
         return replace(self, **moved)
+
+    def notes(self) -> list[str]:
+        """`cuts` as sentences, for a log or a report."""
+        unknown = {kind: count for kind, count in self.cuts.items() if kind.startswith(UNKNOWN)}
+        cut = {kind: count for kind, count in self.cuts.items() if kind not in unknown}
+        return [
+            f"{what}, in {len(self):,} examples: {', '.join(f'{count:,} {kind}' for kind, count in counts.items())}."
+            for what, counts in {"Cut to fit the layout": cut, "Missing from the model's vocabulary": unknown}.items()
+            if counts
+        ]
 
     @property
     def hidden(self) -> Tensor | None:

@@ -1,7 +1,8 @@
-"""A model with all that is needed to use it: its config, vocabulary, layout and variant."""
+"""A model with all that is needed to use it: its config, vocabulary, layout, variant and decoding."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -9,16 +10,21 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from seqknobs.batch import Batch
+from seqknobs.decoding import GREEDY, Decoding, DecodingChanges
 from seqknobs.errors import InputError
 from seqknobs.examples import Example
-from seqknobs.layout import KNOWLEDGE_TOKENS, TURN_TOKENS, TURNS, Layout
+from seqknobs.generation_config import write_decoding
+from seqknobs.layout import KNOWLEDGE_TOKENS, TURN_TOKENS, TURNS, Layout, LayoutChanges
+from seqknobs.limits import RESPONSE_TOKENS
 from seqknobs.model.families import FAMILIES, Config
 from seqknobs.model.transformer import Transformer
 from seqknobs.variant import Variant, choose_layers
 from seqknobs.vocabulary import Vocabulary
 
-FORMAT = 1
+FORMAT = 2
 """Of checkpoints and exports."""
+
+_PLAIN_NOTES = ("unsupported_decoding", "foreign_prompt", "mini")
 
 Examples = Sequence[Example | Mapping[str, Any]]
 
@@ -34,6 +40,16 @@ class Blueprint:
     variant: Variant = field(default_factory=Variant)
     origin: str | None = None
     """The model that this one was fine-tuned from, which knobs call `pretrained`."""
+    saved_decoding: Decoding = GREEDY
+    """The model's own decoding, as far as the search can follow it. Read it through `decoding`."""
+    unsupported_decoding: dict[str, Any] = field(default_factory=dict)
+    """The entries of the model's generation config that the search cannot follow."""
+    foreign_prompt: list[int] | None = None
+    """`prompt` as the generation config has it, for a model that was trained elsewhere."""
+    mini: bool = False
+    """Whether the model began as a `MiniBart`."""
+    trained_on: str | None = field(default="", repr=False)
+    """Identifies the examples that the model was fine-tuned on here. None if its file is too old to say."""
 
     def __post_init__(self) -> None:
         shortest, positions = 1 + KNOWLEDGE_TOKENS + TURNS * (TURN_TOKENS + 1), self.positions
@@ -50,17 +66,34 @@ class Blueprint:
             "layout": asdict(self.layout),
             "variant": asdict(self.variant),
             "origin": self.origin,
+            "decoding": asdict(self.saved_decoding),
+            **{name: getattr(self, name) for name in _PLAIN_NOTES},
         }
         return notes | ({"languages": self.vocabulary.languages} if self.vocabulary.languages else {})
 
     def describe(self) -> dict[str, Any]:
-        return {"config": self.config, "vocabulary": self.vocabulary.describe(), **self.notes()}
+        large = {"config": self.config, "vocabulary": self.vocabulary.describe(), "trained_on": self.trained_on}
+        return large | self.notes()
+
+    def generation_config(self) -> dict[str, Any]:
+        """The model's decoding, as transformers' generation_config.json."""
+        bad_words = dict.fromkeys([*self.saved_decoding.bad_words_ids, *((n,) for n in self.banned)])
+        decoding = replace(self.saved_decoding, bad_words_ids=tuple(bad_words))
+        config = write_decoding(decoding, self.prompt, self.vocabulary.eos, self.positions or RESPONSE_TOKENS)
+        return config | {"pad_token_id": self.vocabulary.pad} | self.unsupported_decoding
 
     @classmethod
     def from_notes(cls, config: Config, vocabulary: Vocabulary, notes: dict[str, Any]) -> "Blueprint":
         if notes["format"] > FORMAT:
             raise InputError(f"The model has format {notes['format']}, newer than {FORMAT}. Upgrade seqknobs.")
-        blueprint = cls(config, vocabulary, Layout(**notes["layout"]), Variant(**notes["variant"]), notes["origin"])
+        if notes["format"] == 1:  # It saved no decoding, and every model had the papers'.
+            later = {"saved_decoding": Decoding(), "mini": notes["origin"] is None}
+        else:
+            later = {"saved_decoding": Decoding(**notes["decoding"])} | {name: notes[name] for name in _PLAIN_NOTES}
+        layout, variant = Layout(**notes["layout"]), Variant(**notes["variant"])
+        blueprint = cls(
+            config, vocabulary, layout, variant, notes["origin"], trained_on=notes.get("trained_on"), **later
+        )
         return blueprint.with_languages(notes["languages"], "The model") if "languages" in notes else blueprint
 
     @classmethod
@@ -72,11 +105,35 @@ class Blueprint:
         if languages and config["model_type"] == "mbart":
             # Its decoder starts with the last label: the language in cc25, and EOS in mBART-50.
             config = config | {"decoder_start_token_id": vocabulary.suffix[-1]}
-        return replace(self, config=config, vocabulary=vocabulary)
+        # mBART's prompt names the target language, so the chosen one replaces that of the generation config.
+        prompt = None if languages and not vocabulary.pieces else self.foreign_prompt
+        return replace(self, config=config, vocabulary=vocabulary, foreign_prompt=prompt)
+
+    def with_layout(self, changes: LayoutChanges | str | None) -> "Blueprint":
+        """A `plain` model that takes a dialogue layout takes the papers' decoding with it."""
+        changed = replace(self, layout=self.layout.changed(changes))
+        return changed.with_decoding(Decoding()) if self.layout.name == "plain" != changed.layout.name else changed
+
+    def with_decoding(self, changes: DecodingChanges | None) -> "Blueprint":
+        changes = changes or DecodingChanges()
+        unsupported = {} if changes.complete else self.unsupported_decoding
+        return replace(self, saved_decoding=changes.over(self.saved_decoding), unsupported_decoding=unsupported)
+
+    @property
+    def decoding(self) -> Decoding:
+        """The model's own. One that the search cannot follow is refused here, so only generating with it fails."""
+        if self.unsupported_decoding:
+            asked = ", ".join(f"`{name}: {value!s:.60}`" for name, value in self.unsupported_decoding.items())
+            raise InputError(
+                f"The model's generation config asks for {asked}, which seqknobs cannot do. Give a complete decoding "
+                "of your own: a preset such as configs/decoding/greedy.yaml, whose values later flags change, or a "
+                "`Decoding` in Python."
+            )
+        return self.saved_decoding
 
     def is_like(self, other: "Blueprint") -> bool:
-        """Whether the two differ only in their weights and origin."""
-        ours, theirs = (blueprint.describe() | {"origin": None} for blueprint in (self, other))
+        """Whether the two have the same shape and read their input in the same way."""
+        ours, theirs = ((b.config, b.vocabulary.describe(), b.layout, b.variant) for b in (self, other))
         return ours == theirs
 
     def skeleton(self) -> Transformer:
@@ -106,7 +163,17 @@ class Blueprint:
         if isinstance(examples, str | Mapping):
             raise InputError("Expected a list of examples. Put a single one in brackets.")
         checked = [Example.of(example, f"Example {n}") for n, example in enumerate(examples)]
-        return self.layout.encode(checked, self.vocabulary, self.start, self.positions)
+        return self.layout.encode(checked, self.text_vocabulary, self.start, self.positions)
+
+    @cached_property
+    def text_vocabulary(self) -> Vocabulary:
+        """The vocabulary as the layout uses it for examples, phrases and responses."""
+        return self.vocabulary
+
+    @property
+    def prompt(self) -> list[int]:
+        """The decoder's start token and any forced first token. A model trained here begins as its labels did."""
+        return self.foreign_prompt or [self.start, *self.vocabulary.prefix]
 
     @property
     def start(self) -> int:
@@ -132,15 +199,29 @@ class Checkpoint:
     blueprint: Blueprint
     model: Transformer
 
-    def with_layout(self, layout: Layout | None) -> "Checkpoint":
-        return Checkpoint(replace(self.blueprint, layout=layout or self.blueprint.layout), self.model)
+    def with_layout(self, changes: LayoutChanges | str | None) -> "Checkpoint":
+        return Checkpoint(self.blueprint.with_layout(changes), self.model)
 
-    def for_training(self, layout: Layout, variant: Variant, dropout: float | None = None) -> "Checkpoint":
-        """Takes this one's weights over, with the tokens that `layout` needs and the decoder of `variant`."""
-        old, weights = self.blueprint, self.model.state_dict()
-        vocabulary = (old.vocabulary.with_speakers() if layout.name == "hazarika2021" else old.vocabulary).with_eos()
+    def with_decoding(self, changes: DecodingChanges | None) -> "Checkpoint":
+        return Checkpoint(self.blueprint.with_decoding(changes), self.model)
+
+    def for_training(
+        self,
+        layout: LayoutChanges | str | None,
+        variant: Variant,
+        dropout: float | None = None,
+        texts: Iterable[str] = (),
+        pretraining: bool = False,
+    ) -> "Checkpoint":
+        """Takes this one's weights over, with the tokens that `layout` and `texts` need, and `variant`'s decoder."""
+        old, weights = self.blueprint.with_layout(layout), self.model.state_dict()
+        vocabulary = (
+            old.vocabulary.with_speakers() if old.layout.name == "hazarika2021" else old.vocabulary
+        ).with_eos()
         sizes = {"vocab_size": len(vocabulary.source), "decoder_vocab_size": len(vocabulary)}
         config = old.config | {key: max(old.config[key], size) for key, size in sizes.items() if key in old.config}
+        if old.mini:  # Kew & Sennrich's has activation dropout in fine-tuning only.
+            config["activation_dropout"] = 0.0 if pretraining else config["dropout"]
         if dropout is not None:
             if not 0 <= dropout < 1:
                 raise InputError(f"`dropout` is {dropout}, but must be at least 0 and below 1.")
@@ -155,7 +236,7 @@ class Checkpoint:
                 raise InputError(f"The model has cross-attention only in layers {old.variant.cross_attention_layers}.")
             variant = replace(variant, cross_attention_layers=old.variant.cross_attention_layers)
         variant = replace(variant, parallel_decoder=variant.parallel_decoder or old.variant.parallel_decoder)
-        new = Blueprint(config, vocabulary, layout, variant, old.origin).build(weights)
+        new = replace(old, config=config, vocabulary=vocabulary, variant=variant, foreign_prompt=None).build(weights)
         if variant.random_self_attention:
             for layer in new.model.decoder.layers:
                 new.model.randomise(layer.self_attention)

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Literal, get_args
 
@@ -25,34 +25,51 @@ KNOWLEDGE, HISTORY = FIRST_NAMED, FIRST_NAMED + 1
 
 
 @dataclass(frozen=True)
-class Layout:
-    """The form of a model's input.
+class LayoutChanges:
+    """Changes to the form of a model's input. An option that is not given stays the model's.
 
     Args:
         name: `hazarika2021` and `kew2023` put knowledge and five turns in buckets of fixed size; `plain` is the
             tokenizer's own encoding of `source`.
         attend_padding: Whether attention sees the padding in the buckets.
         knowledge_last: Put the knowledge after the turns.
-        max_source_tokens: Under `plain`, cut longer sources to this many tokens.
+        max_source_tokens: Under `plain`, cut longer sources to this many tokens, the longest segment first.
         max_target_tokens: Cut longer targets to this many tokens. The default is 64 for dialogue, and no cut otherwise.
     """
 
-    name: LayoutName = "hazarika2021"
-    attend_padding: bool = True
-    knowledge_last: bool = False
+    name: LayoutName | None = None
+    attend_padding: bool | None = None
+    knowledge_last: bool | None = None
     max_source_tokens: int | None = None
     max_target_tokens: int | None = None
 
     def __post_init__(self) -> None:
-        if self.name not in get_args(LayoutName):
+        if self.name not in (None, *get_args(LayoutName)):
             raise InputError(f"Unknown layout {self.name!r}. Choose from {', '.join(get_args(LayoutName))}.")
         for name in ("max_source_tokens", "max_target_tokens"):
             if (limit := getattr(self, name)) is not None and not (isinstance(limit, Integral) and int(limit) >= 3):
                 raise InputError(f"`{name}` is {limit!r}, but must be at least 3, and whole.")
 
+
+@dataclass(frozen=True)
+class Layout(LayoutChanges):
+    """The form of a model's input: a complete setting of the options of `LayoutChanges`."""
+
+    name: LayoutName = "hazarika2021"
+    attend_padding: bool = True
+    knowledge_last: bool = False
+
     @classmethod
-    def of(cls, layout: "Layout | str") -> "Layout":
-        return layout if isinstance(layout, Layout) else cls(layout)  # type: ignore[arg-type]
+    def of(cls, layout: LayoutChanges | str) -> "Layout":
+        """With the defaults for what is not given."""
+        return cls().changed(layout)
+
+    def changed(self, changes: LayoutChanges | str | None) -> "Layout":
+        """With the options that `changes` gives. A string gives only the name, and a `Layout` gives everything."""
+        if isinstance(changes, Layout):
+            return changes
+        given = vars(changes) if isinstance(changes, LayoutChanges) else {"name": changes}
+        return replace(self, **{name: value for name, value in given.items() if value is not None})
 
     def check(self, vocabulary: Vocabulary) -> None:
         if self.name == "hazarika2021" and any(vocabulary.id_of(tag) is None for tag in SPEAKERS):
@@ -81,9 +98,8 @@ class Layout:
                         f"Example {example.id}: its {part} has {length:,} tokens, but the model has {positions:,} "
                         f"positions. Shorten it, or have it cut with the layout's `max_{part}_tokens`."
                     )
-        cut.report(len(examples))
         segments = padded([segments for _, segments in rows], HIDDEN)
-        return Batch(
+        batch = Batch(
             input_ids=padded([ids for ids, _ in rows], vocabulary.source.pad),
             segments=segments,
             decoder_input_ids=padded([[start, *target[:-1]] for target in labels], vocabulary.pad),
@@ -91,7 +107,12 @@ class Layout:
             keys=torch.tensor([key_of(example.id) for example in examples], dtype=torch.int64),
             segment_names=names,
             hides=bool((segments == HIDDEN).any()),
+            pad=vocabulary.source.pad,
+            cuts=dict(+cut.counts),
         )
+        for note in batch.notes():
+            logging.getLogger("seqknobs").warning(note)
+        return batch
 
     def segments(self, examples: Sequence[Example]) -> tuple[str, ...]:
         """The names that a bias can take. Refuses examples of the wrong kind."""
@@ -120,8 +141,9 @@ class Layout:
         room = self.max_source_tokens and self.max_source_tokens - len(vocabulary.wrap([]))
         for source in sources:
             parts = {FIRST_NAMED + names.index(name): next(encoded) for name in source}
-            ids = cut([token for part in parts.values() for token in part], room, "sources")
-            segments = [segment for segment, part in parts.items() for _ in part][: len(ids)]
+            parts = cut.longest_first(parts, room)
+            ids = [token for part in parts.values() for token in part]
+            segments = [segment for segment, part in parts.items() for _ in part]
             before, after = [UNBIASED] * len(vocabulary.prefix), [UNBIASED] * len(vocabulary.suffix)
             yield vocabulary.wrap(ids), before + segments + after
 
@@ -166,6 +188,13 @@ class _Cutter:
         self.counts[kind] += limit is not None and len(ids) > limit
         return ids[:limit]
 
-    def report(self, examples: int) -> None:
-        if cuts := ", ".join(f"{count:,} {kind}" for kind, count in self.counts.items() if count):
-            logging.getLogger("seqknobs").warning("Cut to fit the layout, in %s examples: %s.", f"{examples:,}", cuts)
+    def longest_first(self, parts: dict[int, list[int]], limit: int | None) -> dict[int, list[int]]:
+        """Shortens a source's segments to `limit` tokens in all. One within its even share of them stays whole."""
+        if limit is None or sum(map(len, parts.values())) <= limit:
+            return parts
+        self.counts["sources"] += 1
+        kept: dict[int, int] = {}
+        for segment in sorted(parts, key=lambda segment: len(parts[segment])):
+            share = (limit - sum(kept.values())) // (len(parts) - len(kept))
+            kept[segment] = min(len(parts[segment]), share)
+        return {segment: ids[: kept[segment]] for segment, ids in parts.items()}

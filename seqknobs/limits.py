@@ -7,6 +7,10 @@ DOCUMENT_CHARACTERS = 100_000_000
 FILE_BYTES = 1_000_000_000
 NESTING = 64
 
+# For a model with relative positions, which has no limit of its own.
+SEQUENCE_TOKENS = 8_192
+RESPONSE_TOKENS = 1_024
+
 YAML_BYTES = 1_000_000
 YAML_VALUES = 100_000
 

@@ -52,4 +52,4 @@ class MiniBart:
             "eos_token_id": vocabulary.eos,
             "decoder_start_token_id": vocabulary.eos,
         }
-        return Blueprint(config, vocabulary).build()
+        return Blueprint(config, vocabulary, mini=True).build()

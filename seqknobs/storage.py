@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,10 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from seqknobs.checkpoint import Blueprint, Checkpoint
-from seqknobs.decoding import Decoding
+from seqknobs.decoding import DecodingChanges
 from seqknobs.errors import InputError
-from seqknobs.files import atomic, read_json
+from seqknobs.files import atomic, read_json, read_text
+from seqknobs.generation_config import read_decoding, read_prompt, read_unsupported
 from seqknobs.hub import ModelFiles
 from seqknobs.model.families import FAMILIES, Config
 from seqknobs.model.layers import ACTIVATIONS
@@ -25,6 +27,7 @@ KEY = "seqknobs"
 
 # A changed architecture gets a type and a weights file that no class of transformers will read.
 _VARIANT_TYPE, _VARIANT_WEIGHTS = "seqknobs_", "seqknobs.safetensors"
+_TRAINED_ON = "trained_on.txt"
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
 
 
@@ -61,8 +64,8 @@ def split_languages(name: str) -> tuple[str, list[str]]:
     return (match[1], match[2].split(":")[1:]) if match and not Path(name).expanduser().exists() else (name, [])
 
 
-def export(checkpoint: Checkpoint, folder: Path, decoding: Decoding) -> None:
-    blueprint, model = checkpoint.blueprint, checkpoint.model
+def export(checkpoint: Checkpoint, folder: Path, decoding: DecodingChanges | None = None) -> None:
+    blueprint, model = checkpoint.blueprint.with_decoding(decoding), checkpoint.model
     config, vocabulary, family = blueprint.config, blueprint.vocabulary, FAMILIES[blueprint.config["model_type"]]
     tensors: dict[str, Tensor] = {}
     for name, weight in model.state_dict().items():
@@ -72,15 +75,16 @@ def export(checkpoint: Checkpoint, folder: Path, decoding: Decoding) -> None:
             tensors |= {key: part.to("cpu", torch.float32, copy=True) for key, part in zip(theirs, parts, strict=True)}
     changed = blueprint.variant.changes_architecture
     config = config | {KEY: blueprint.notes(), "architectures": None if changed else [family.transformers_class]}
-    banned = {"bad_words_ids": [[n] for n in blueprint.banned], "renormalize_logits": True} if blueprint.banned else {}
     files = {
         "config.json": config | {"model_type": _VARIANT_TYPE * changed + config["model_type"]},
-        "generation_config.json": decoding.for_transformers(vocabulary, blueprint.start) | banned,
+        "generation_config.json": blueprint.generation_config(),
     }
     with atomic(folder) as new:
         new.mkdir()
         save_file(tensors, new / (_VARIANT_WEIGHTS if changed else _WEIGHTS[0]), {"format": "pt"})
         write_vocabulary(vocabulary, new)
+        if blueprint.trained_on is not None:
+            (new / _TRAINED_ON).write_text(blueprint.trained_on, encoding="utf-8")
         for name, content in files.items():
             (new / name).write_text(json.dumps(content, indent=2), encoding="utf-8")
 
@@ -118,13 +122,34 @@ def _load_folder(
     given = read_json(files["config.json"])
     config, notes = _config(files.name, given), given.get(KEY)
     vocabulary = read_vocabulary(files, config["model_type"], exported=bool(notes))
-    blueprint = speaking(Blueprint.from_notes(config, vocabulary, notes) if notes else Blueprint(config, vocabulary))
+    if notes and (path := files.find(_TRAINED_ON)):
+        notes = notes | {"trained_on": read_text(path)}
+    blueprint = Blueprint.from_notes(config, vocabulary, notes) if notes else Blueprint(config, vocabulary)
+    # As in transformers, the old keys in config.json count only if there is no generation_config.json.
+    generation = read_json(path) if (path := files.find("generation_config.json")) else given
+    if not notes:
+        blueprint = _following(replace(blueprint, foreign_prompt=read_prompt(generation, blueprint.start)), generation)
+    elif path and generation != blueprint.generation_config():  # It was edited, or format 1 kept the decoding there.
+        unused = {"renormalize_logits": None, "bad_words_ids": None} if notes["format"] == 1 else {}
+        blueprint = _following(blueprint, generation | unused)
+    blueprint = speaking(blueprint)
     changed = given["model_type"].startswith(_VARIANT_TYPE)
     path = files[_VARIANT_WEIGHTS] if changed else files.first(*_WEIGHTS)
     shards = (
         [files[n] for n in sorted(set(read_json(path)["weight_map"].values()))] if path.suffix == ".json" else [path]
     )
     return Weights(files.name, shards).from_transformers(blueprint, device, dtype)
+
+
+def _following(blueprint: Blueprint, generation: Mapping[str, Any]) -> Blueprint:
+    """With the decoding of a generation config."""
+    eos = blueprint.vocabulary.eos
+    try:
+        decoding = read_decoding(generation, eos, blueprint.positions)
+    except (InputError, TypeError) as error:
+        return replace(blueprint, unsupported_decoding={"an invalid value": str(error)})
+    decoding = replace(decoding, compound_temperature=blueprint.saved_decoding.compound_temperature)
+    return replace(blueprint, saved_decoding=decoding, unsupported_decoding=read_unsupported(generation, decoding, eos))
 
 
 def _config(name: str, given: Config) -> Config:

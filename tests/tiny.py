@@ -139,7 +139,7 @@ def save_model(folder, family, seed=0, width=16, layers=4):
         config = transformers.BartConfig(vocab_size=len(tokenizer), d_model=width, max_position_embeddings=256, **sizes)
         model = transformers.BartForConditionalGeneration(config)
         model.final_logits_bias.normal_(std=0.3)[0, 2] = 3
-        model.generation_config.update(num_beams=4, no_repeat_ngram_size=3, max_length=5)
+        model.generation_config.update(forced_bos_token_id=0, num_beams=4, no_repeat_ngram_size=3, max_length=5)
     else:
         flan = {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False} if family == "flan" else {}
         sizes = {"d_model": width, "d_kv": 6, "d_ff": 24, "num_layers": layers, "num_heads": 2}

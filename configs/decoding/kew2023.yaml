@@ -1,9 +1,12 @@
-# Kew & Sennrich's beam sampling for BART, whose config adds the last two lines.
+# Kew & Sennrich's beam sampling for BART, whose config adds `no_repeat_ngram_size` and `force_eos`.
+# It gives all the main options, so it takes nothing from the model's own decoding.
 top_p: 0.9
 temperature: 0.7
 max_new_tokens: 40
+min_new_tokens: 0
 num_beams: 4
 early_stopping: true
-compound_temperature: true
+length_penalty: 1.0
 no_repeat_ngram_size: 3
 force_eos: true
+compound_temperature: true
