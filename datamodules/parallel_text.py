@@ -1,7 +1,7 @@
 """`NAME.source` and `NAME.target`: one text on each line, as translation and summarisation data often come."""
 
 from collections.abc import Iterator
-from itertools import count, zip_longest
+from itertools import zip_longest
 from pathlib import Path
 
 from seqknobs.errors import InputError
@@ -26,10 +26,5 @@ def read_pairs(source: Path) -> Iterator[tuple[str, dict[str, str]]]:
 
 
 def _lines(path: Path) -> Iterator[str]:
-    with open_text(path) as file:
-        for number in count(1):
-            if not (line := file.read_line(RECORD_CHARACTERS + 1)):
-                return
-            if len(line) > RECORD_CHARACTERS:
-                raise InputError(f"{path}, line {number}: more than {RECORD_CHARACTERS:,} characters, the limit.")
-            yield line.strip()
+    with open_text(path, newline="\n") as file:
+        yield from file.lines(RECORD_CHARACTERS)

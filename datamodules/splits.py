@@ -1,27 +1,31 @@
 """Named splits of examples, from Topical-Chat, a folder of example files, or one such file."""
 
 import fnmatch
-import hashlib
 import logging
 import re
-from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from copy import copy
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
+from datamodules.conversations import with_conversations, without_closing_turns
+from datamodules.division import Division, divide, training_part_by_ids
+from datamodules.earlier_runs import training_data
 from datamodules.parallel_text import SOURCE, read_pairs
 from datamodules.topical_chat import CLONE_FOLDERS, TopicalChat, clone_splits
 from seqknobs.errors import InputError
 from seqknobs.examples import Example, given, split_speaker
 from seqknobs.files import read_records
 from seqknobs.sentences import is_question, split_sentences
+from seqknobs.trained_on import keys_in, record_of
 
 log = logging.getLogger("seqknobs")
 
 _OTHER_NAMES = {"valid": ("valid_freq", "validation", "val", "dev"), "test": ("test_freq",)}
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".parquet")
 _SHARD = re.compile(r"(.+?)(?:-\d{5}-of-(\d{5})(?:-[0-9a-f]+)?)?")  # as the Hugging Face hub names them
-_HELD_OUT_SHARE = 0.1
 _SHORTEST_QUESTION = 6
 
 
@@ -32,9 +36,60 @@ class Splits:
         self._origin = "Topical-Chat" if root is None else str(root)
         self._source = _source_at(root)
         self._loaded: dict[str, tuple[list[Example], str]] = {}
+        self._trained: set[str] = set()
+        self._unrecorded: list[str] = []
 
     def read(self, split: str) -> list[Example]:
         return self._load(split)[0]
+
+    def reported(self, pattern: str, limit: int | None = None, skip_closing_turns: int = 0) -> list[Example]:
+        """The examples to report on, each with its conversation where the turns show it."""
+        splits = (with_conversations(self.read(name)) for name in self.matching(pattern))
+        return [e for split in splits for e in spread(without_closing_turns(split, skip_closing_turns), limit)]
+
+    def unseen_by(self, models: Mapping[str, str | None]) -> "Splits":
+        """This data for reporting on `models`, which maps their paths to their `Blueprint.trained_on`.
+
+        The `valid` and `test` of one file then lack what any of them trained on. Splits that the user made stay whole.
+        """
+        view, one_file = copy(self), isinstance(self._source, _OneFile)
+        records = {m: self.recovered_record(m) if r is None and one_file else r for m, r in models.items()}
+        view._trained = self._trained.union(*map(keys_in, records.values()))
+        view._unrecorded = [model for model, record in records.items() if record is None and not self._trained]
+        if one_file and view._trained != self._trained:
+            view._loaded = {name: loaded for name, loaded in self._loaded.items() if name == "train"}
+        return view
+
+    def after_training(self) -> "Splits":
+        """This data for reporting on a model that trained on its training split."""
+        return self.unseen_by({"": record_of(self.read("train"))}) if isinstance(self._source, _OneFile) else self
+
+    def recovered_record(self, model: str) -> str | None:
+        """`Blueprint.trained_on` for a model that was saved without it, or None if its run's data is not found."""
+        record = None
+        for path in training_data(model, Path(self._origin).expanduser()):
+            with suppress(InputError):
+                source = _source_at(path)
+                one_file = isinstance(source, _OneFile)
+                examples = training_part_by_ids(source.load("all")[0]) if one_file else Splits(path).read("train")
+                record = record_of(examples, record)
+        return record
+
+    def training_notes(self, pattern: str, examples: list[Example]) -> list[str]:
+        """What the reader of a report on `examples`, from the splits `pattern`, has to know about training data."""
+        trained, where, notes = self._trained, "the model's training data", []
+        if isinstance(self._source, _OneFile):
+            if "test" in (names := self.matching(pattern)) and self.read("test") != self._source.examples:
+                notes.append(f"The split {self.describe('test')}. It includes the validation examples.")
+            for model in self._unrecorded if {"test", "all"} & set(names) else ():
+                notes.append(
+                    f"{model} was saved with no record of its training data, and its run's config.yaml or data is "
+                    f"gone. If it trained on {self._origin}, report on the split valid."
+                )
+        elif not trained and isinstance(self._source, _Folder) and "train" in self._source.names:
+            with suppress(InputError):  # A fault in a file that is not in use is no reason to stop.
+                trained, where = {e.content_key for e in self._source.load("train")[0]}, "the split train"
+        return notes + overlap_note(examples, pattern, trained, where)
 
     def matching(self, pattern: str) -> list[str]:
         """The splits that a name, or a pattern such as `test*`, stands for."""
@@ -63,6 +118,8 @@ class Splits:
         name = self._resolve(split)
         if name not in self._loaded:
             examples, remark = self._source.load(name)
+            if self._trained and isinstance(self._source, _OneFile) and name in ("valid", "test"):
+                examples, remark = self._unseen(name, examples, remark)
             if not examples:
                 raise self._refusal(f"The split {name!r} of {self._origin} has no examples")
             description = f"{name}: {len(examples):,} example{'s' * (len(examples) > 1)}, {remark}"
@@ -71,6 +128,16 @@ class Splits:
             log.info(description)
             self._loaded[name] = examples, description
         return self._loaded[name]
+
+    def _unseen(self, split: str, examples: list[Example], remark: str) -> tuple[list[Example], str]:
+        unseen = [example for example in examples if example.content_key not in self._trained]
+        if not unseen:
+            raise InputError(
+                f"The model trained on every example of the split {split} of {self._origin}. Give other data or, to "
+                "report on training examples all the same, name the split `train` or `all`."
+            )
+        left_out = len(examples) - len(unseen)
+        return unseen, remark + f" less the {left_out:,} that the model trained on" * bool(left_out)
 
     def _resolve(self, split: str) -> str:
         if isinstance(self._source, _OneFile):
@@ -91,6 +158,12 @@ def spread(examples: list[Example], limit: int | None) -> list[Example]:
         raise InputError(f"`limit` is {limit}, but must be at least 1.")
     count = min(limit or len(examples), len(examples))
     return [examples[n * len(examples) // count] for n in range(count)]
+
+
+def overlap_note(examples: list[Example], split: str, others: set[str], where: str) -> list[str]:
+    """A sentence on how many of `examples` have a content key among `others`, unless there are none."""
+    shared = sum(example.content_key in others for example in examples) if others else 0
+    return [f"The split {split} overlaps {where}: {shared:,} of {len(examples):,} inputs are in both."] * bool(shared)
 
 
 class _Folder:
@@ -116,51 +189,27 @@ class _Folder:
 
 
 class _OneFile:
-    names = ("train", "valid", "test")
+    names = ("train", "valid", "test", "all")
 
     def __init__(self, path: Path) -> None:
         self._path = path
 
     def load(self, split: str) -> tuple[list[Example], str]:
-        if split == "test":
-            return self._examples, f"the whole of {self._path}, train and valid included"
+        if split in ("test", "all"):
+            return self.examples, f"the whole of {self._path}"
         train, valid = self._division
         return train if split == "train" else valid, f"from a 90/10 division of {self._path}"
 
     @cached_property
-    def _examples(self) -> list[Example]:
+    def examples(self) -> list[Example]:
         examples = _read_examples(self._path)
         if not examples:
             raise InputError(f"{self._path} has no examples.")
         return examples
 
     @cached_property
-    def _division(self) -> tuple[list[Example], list[Example]]:
-        examples = self._examples
-        if len({example.id for example in examples}) == 1:
-            log.warning("%s has only one distinct example, so train and valid are the same.", self._path)
-            return examples, examples
-        groups = [example.conversation or example.id for example in examples]
-        if len(set(groups)) == 1:
-            log.warning("%s has only one conversation, so train and valid each get a part of it.", self._path)
-            groups = [example.id for example in examples]
-        held_out = _held_out(groups)
-        train = [example for example, group in zip(examples, groups, strict=True) if group not in held_out]
-        valid = [example for example, group in zip(examples, groups, strict=True) if group in held_out]
-        return train, valid
-
-
-def _held_out(groups: list[str]) -> set[str]:
-    """Groups that hold about a tenth of the examples: at least one, never all, and the same in any order."""
-    sizes = Counter(groups)
-    ranked = sorted(sizes, key=lambda group: hashlib.blake2b(group.encode()).digest())
-    room = _HELD_OUT_SHARE * len(groups)
-    held_out = set()
-    for group in ranked:
-        if sizes[group] <= room:
-            held_out.add(group)
-            room -= sizes[group]
-    return held_out or {min(ranked, key=sizes.__getitem__)}
+    def _division(self) -> Division:
+        return divide(self.examples, self._path)
 
 
 def _source_at(root: str | Path | None) -> TopicalChat | _Folder | _OneFile:

@@ -37,7 +37,11 @@ class Example:
             return record
         if not isinstance(record, Mapping):
             raise InputError(f"{place}: expected a mapping with `turns` or `source`, got {record!r:.60}.")
+        if _is_whole_dialogue(record):
+            raise InputError(f"{place}: a whole `dialogue` is read only from a file. Give its history as `turns`.")
         turns, source = given(record, "turns"), given(record, "source")
+        if source and isinstance(turns, list | tuple) and not turns:
+            turns = None  # as a table of both kinds of example may have it
         if turns is None and isinstance(source, Mapping):
             # In a table, every row has the segments of all rows.
             source = {name: text for name, text in source.items() if given(source, name) is not None} or None
@@ -55,12 +59,12 @@ class Example:
             source = {str(name): _text(text, f"`{name}`", place) for name, text in parts.items()}
         # The target stays out of the id, so that giving it does not change the sampled response.
         name = optional_label(record, "id", place) or _hash([turns, knowledge, source])
-        return cls(name, turns, knowledge, source, target, optional_label(record, "conversation", place))
+        return cls(name, turns, knowledge, source, unless_blank(target), optional_label(record, "conversation", place))
 
     @classmethod
     def all_of(cls, record: Mapping[str, Any], place: str) -> list["Example"]:
         """A file's record may be a whole `dialogue`, in which each turn after the first is a target."""
-        if given(record, "dialogue") is None or any(given(record, field) is not None for field in ("turns", "source")):
+        if not _is_whole_dialogue(record):
             return [cls.of(record, place)]
         turns = _texts(record["dialogue"], "`dialogue`", place)
         if len(turns) > DIALOGUE_TURNS:
@@ -70,8 +74,9 @@ class Example:
         whole = cls.of({**record, "turns": turns}, place)
         whole = replace(whole, conversation=whole.conversation or whole.id)
         return [
-            replace(whole, id=f"{whole.id}:{n}", turns=turns[:n], target=split_speaker(turns[n])[1])
+            replace(whole, id=f"{whole.id}:{n}", turns=turns[:n], target=target)
             for n in range(1, len(turns))
+            if (target := unless_blank(split_speaker(turns[n])[1]))
         ]
 
     @property
@@ -89,9 +94,10 @@ class Example:
         words = " ".join(" ".join(texts).split())
         return base64.b64encode(hashlib.blake2b(words.encode()).digest()[:6]).decode()
 
-    def references(self) -> dict[str, str]:
-        """What a response is scored against and grouped by, as far as the example has it."""
-        fields = {"target": self.target, "knowledge": self.knowledge or None, "conversation": self.conversation}
+    def references(self) -> dict[str, Any]:
+        """What a response is scored against and grouped by, and a plain task's source, as far as the example has it."""
+        fields: dict[str, Any] = {"source": self.source, "target": self.target, "knowledge": self.knowledge or None}
+        fields["conversation"] = self.conversation
         return {name: value for name, value in fields.items() if value is not None}
 
 
@@ -105,6 +111,11 @@ def given(record: Mapping[str, Any], field: str) -> Any:
     """None for a field that is absent, null or NaN, which is how pandas writes null."""
     value = record.get(field)
     return None if isinstance(value, float) and math.isnan(value) else value
+
+
+def unless_blank(text: str | None) -> str | None:
+    """A reference with no text in it counts as absent."""
+    return text if text and not text.isspace() else None
 
 
 def given_fields(record: Mapping[str, Any]) -> str:
@@ -125,6 +136,14 @@ def optional_label(record: Mapping[str, Any], field: str, place: str) -> str | N
     if isinstance(value, float) and abs(value) >= 2**53:
         raise InputError(f"{place}: `{field}` is {value}, a float that has lost its last digits. Save it as text.")
     return str(int(value))
+
+
+def _is_whole_dialogue(record: Mapping[str, Any]) -> bool:
+    """Beside a list of turns, `source` says where the dialogue is from, and a number in `turns` how long it is."""
+    dialogue, turns = given(record, "dialogue"), given(record, "turns")
+    if dialogue is None or isinstance(turns, list | tuple):
+        return False
+    return given(record, "source") is None or (isinstance(dialogue, list | tuple) and bool(dialogue))
 
 
 def _texts(values: Any, what: str, place: str) -> tuple[str, ...]:

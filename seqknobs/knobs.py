@@ -13,8 +13,8 @@ import numpy as np
 
 from seqknobs.batch import FIRST_NAMED, Batch
 from seqknobs.errors import InputError
-from seqknobs.files import read_text
 from seqknobs.limits import PHRASE_CHARACTERS, PHRASE_FILE_BYTES, PHRASES
+from seqknobs.text_file import open_text
 from seqknobs.variant import Layers
 
 Schedule = float | dict[int, float]
@@ -22,6 +22,7 @@ Schedule = float | dict[int, float]
 
 TRAINING_QUESTIONS = "training_questions"
 PRETRAINED = "pretrained"
+_NOT_PLAIN_TEXT = (".json", ".jsonl", ".ndjson", ".parquet", ".yaml", ".yml", ".csv", ".tsv", ".xlsx", ".rtf")
 
 
 def values_at(schedule: Schedule, steps: np.ndarray) -> np.ndarray:
@@ -117,9 +118,11 @@ def _read_phrases(name: str) -> list[str]:
     path = Path(name).expanduser()
     if not os.path.exists(path):  # noqa: PTH110, since `Path.exists` raises for a phrase too long to be a file's name.
         raise InputError(f"There is no phrase file {name}. If it is a phrase, put it in a list.")
-    if path.suffix.lower() in (".json", ".jsonl", ".parquet", ".yaml", ".yml"):
+    if path.suffix.lower() in _NOT_PLAIN_TEXT:
         raise InputError(f"{path}: a phrase file is plain text with one phrase on each line, such as phrases.txt.")
-    lines = [line.strip() for line in read_text(path, PHRASE_FILE_BYTES).split("\n")]
+    with open_text(path, newline="\n") as file:
+        file.check_size(PHRASE_FILE_BYTES)
+        lines = list(file.lines(PHRASE_FILE_BYTES))
     for number, line in enumerate(lines, 1):
         if len(line) > PHRASE_CHARACTERS:
             raise InputError(f"{path}, line {number}: over the limit of {PHRASE_CHARACTERS:,} characters for a phrase.")

@@ -10,7 +10,7 @@ from seqknobs.errors import InputError
 
 
 class TextFile:
-    """Gives text without a byte order mark and with plain newlines."""
+    """Gives text without a byte order mark."""
 
     def __init__(self, path: Path, stream: TextIO) -> None:
         self.path, self._stream = path, stream
@@ -18,9 +18,12 @@ class TextFile:
         """Where the next piece starts."""
 
     def read_all(self, most_bytes: int) -> str:
+        self.check_size(most_bytes)
+        return self.read(-1)
+
+    def check_size(self, most_bytes: int) -> None:
         if (size := os.fstat(self._stream.fileno()).st_size) > most_bytes:
             raise InputError(f"{self.path} has {size:,} bytes, but the limit for such a file is {most_bytes:,}.")
-        return self.read(-1)
 
     def read(self, characters: int) -> str:
         text = self._checked(self._stream.read(characters))
@@ -31,6 +34,17 @@ class TextFile:
         text = self._checked(self._stream.readline(characters))
         self.line += text.endswith("\n")
         return text
+
+    def lines(self, most_characters: int) -> Iterator[str]:
+        """Each line, stripped. For a file opened with `newline="\\n"`, these are the lines that `wc -l` counts."""
+        while True:
+            number, line = self.line, self.read_line(most_characters + 1)
+            if not line:
+                return
+            if len(line) > most_characters:
+                raise InputError(f"{self.path}, line {number}: more than {most_characters:,} characters, the limit.")
+            # Only in a file with no line feed at all does a carriage return end a line.
+            yield from map(str.strip, line.removesuffix("\r").split("\r") if self.line == 1 else [line])
 
     def _checked(self, text: str) -> str:
         try:
@@ -45,10 +59,10 @@ class TextFile:
 
 
 @contextmanager
-def open_text(path: Path) -> Iterator[TextFile]:
+def open_text(path: Path, newline: str | None = None) -> Iterator[TextFile]:
     try:
         # Bad bytes are let through to `_checked`, because the decoder's own error cannot tell the line.
-        with path.open(encoding="utf-8-sig", errors="surrogateescape") as stream:
+        with path.open(encoding="utf-8-sig", errors="surrogateescape", newline=newline) as stream:
             yield TextFile(path, stream)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error

@@ -14,6 +14,7 @@ from typing import Any, NoReturn, TypeVar, get_args, get_type_hints
 import yaml
 from jsonargparse import ArgumentParser, Namespace
 
+from seqknobs.classes import import_class, look_in_current_folder
 from seqknobs.errors import InputError
 from seqknobs.limits import SEEDS
 from seqknobs_lab.strict_yaml import load_yaml, read_yaml
@@ -26,6 +27,7 @@ _TYPES_TRIED = "Does not validate against"
 
 class Parser(ArgumentParser):
     def parse_args(self, args: Sequence[str] | None = None, *more: Any, **options: Any) -> Any:  # type: ignore[override]
+        look_in_current_folder()
         check_yaml_in(args or [])
         return super().parse_args(args, *more, **options)
 
@@ -67,7 +69,9 @@ def check_yaml_in(arguments: Sequence[str]) -> None:
         flag, _, value = word.partition("=") if word.startswith("--") else (before, "", word)
         if value.startswith(("{", "[")):
             with suppress(yaml.YAMLError):  # It may be plain text.
-                load_yaml(value, flag, under=flag.lstrip("-").rpartition(".")[2])
+                _import_classes(load_yaml(value, flag, under=flag.lstrip("-").rpartition(".")[2]))
+        elif flag.endswith(".class_path"):
+            _import_classes({"class_path": value})
         elif (flag in _CONFIG_FLAGS or _names_yaml(value)) and os.path.isfile(value):  # noqa: PTH113
             tree = _read_for_the_parser(Path(value))
             if flag in _CONFIG_FLAGS and not isinstance(tree, dict):
@@ -81,7 +85,18 @@ def _read_for_the_parser(path: Path) -> Any:
     tree, encoding = read_yaml(path), codecs.lookup(locale.getpreferredencoding()).name
     if encoding != "utf-8" and not path.read_bytes().isascii():
         raise InputError(f"{path} is UTF-8, but this locale would have it read as {encoding}. Set PYTHONUTF8=1.")
+    _import_classes(tree)
     return tree
+
+
+def _import_classes(tree: Any) -> None:
+    """Where an option also takes text, jsonargparse would hide a class's import error, and take it for a name."""
+    if isinstance(tree, dict):
+        if isinstance(path := tree.get("class_path"), str) and "." in path:
+            import_class(path)
+        tree = list(tree.values())
+    for item in tree if isinstance(tree, list) else ():
+        _import_classes(item)
 
 
 def _names_yaml(value: Any) -> bool:

@@ -1,0 +1,66 @@
+"""Dividing the examples of one file into a training and a validation split."""
+
+import hashlib
+import logging
+from collections import Counter
+from pathlib import Path
+
+from datamodules.conversations import with_conversations
+from seqknobs.examples import Example
+
+log = logging.getLogger("seqknobs")
+
+Division = tuple[list[Example], list[Example]]
+
+_HELD_OUT_SHARE = 0.1
+
+
+def divide(examples: list[Example], path: Path) -> Division:
+    """About 90/10, with whole conversations on one side and no input on both. The order of the lines does not count."""
+    keys = [example.content_key for example in examples]
+    if len(set(keys)) == 1:
+        log.warning("%s has only one distinct example, so train and valid are the same.", path)
+        return examples, examples
+    by_conversation = [example.conversation or example.id for example in with_conversations(examples)]
+    for names in (by_conversation, [example.id for example in examples], keys):
+        groups = _with_copies_joined(names, keys)
+        held_out = _held_out(groups) if len(set(groups)) > 1 else set()
+        # Conversations that differ may still share an input, such as a greeting. Validation goes without those.
+        trained = {key for key, group in zip(keys, groups, strict=True) if group not in held_out}
+        if valid := [example for example, key in zip(examples, keys, strict=True) if key not in trained]:
+            break
+    if names is not by_conversation:
+        log.warning("%s has only one conversation, so train and valid each get a part of it.", path)
+    return [example for example, group in zip(examples, groups, strict=True) if group not in held_out], valid
+
+
+def training_part_by_ids(examples: list[Example]) -> list[Example]:
+    """What versions up to 0.2.0 trained on. They divided a file by the names of conversations and ids alone."""
+    groups = [example.conversation or example.id for example in examples]
+    if len(set(groups)) == 1:
+        groups = [example.id for example in examples]
+    held_out = _held_out(groups) if len(set(groups)) > 1 else set()
+    return [example for example, group in zip(examples, groups, strict=True) if group not in held_out]
+
+
+def _with_copies_joined(groups: list[str], keys: list[str]) -> list[str]:
+    """Each example's group, where groups that hold the same inputs take the first of their names."""
+    members: dict[str, set[str]] = {}
+    for group, key in zip(groups, keys, strict=True):
+        members.setdefault(group, set()).add(key)
+    first: dict[frozenset[str], str] = {}
+    joined = {group: first.setdefault(frozenset(members[group]), group) for group in sorted(members)}
+    return [joined[group] for group in groups]
+
+
+def _held_out(groups: list[str]) -> set[str]:
+    """Groups that hold about a tenth of the examples: at least one, never all, and the same in any order."""
+    sizes = Counter(groups)
+    ranked = sorted(sizes, key=lambda group: hashlib.blake2b(group.encode()).digest())
+    room = _HELD_OUT_SHARE * len(groups)
+    held_out = set()
+    for group in ranked:
+        if sizes[group] <= room:
+            held_out.add(group)
+            room -= sizes[group]
+    return held_out or {min(ranked, key=sizes.__getitem__)}
