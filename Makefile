@@ -1,12 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo study test lint benchmark gpu
+.PHONY: install demo study test lint benchmark gpu gpu-quick
 
 install: .venv/installed
 
+# An environment that was never installed in full is made anew, since it may hold another interpreter.
 .venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
+	@test -f $@ || $(PYTHON) -c 'import sys; sys.exit(None if sys.version_info >= (3, 11) else \
+		"error: seqknobs needs Python 3.11 or newer, but $(PYTHON) is %d.%d. " % sys.version_info[:2] + \
+		"Name a newer one, as in: make $(MAKECMDGOALS) PYTHON=python3.12")'
+	test -f $@ || $(PYTHON) -m venv --clear .venv
 	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[test]"
 	touch $@
 
@@ -39,3 +43,7 @@ gpu: install
 	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'torch finds no GPU'"
 	$(BIN)/pytest tests/test_gpu*.py
 	$(BENCHMARKS) --device cuda
+
+# The same in five minutes, with no network.
+gpu-quick: install
+	$(BIN)/python -m benchmarks.quick $(FLAGS)
