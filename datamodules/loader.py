@@ -22,6 +22,10 @@ class Lesson(NamedTuple):
     weight: Tensor
     """For each model, what turns the sum of its token losses into its loss."""
 
+    def pin_memory(self) -> "Lesson":
+        """A copy to a GPU from memory that is not pinned would wait for the step before."""
+        return Lesson._make(t.pin_memory() if t is not None and t.is_cpu else t for t in self)
+
 
 class Loader:
     """Not a DataLoader, so Lightning adds no sampler, which would pad the data with repeats."""
@@ -39,13 +43,14 @@ class Loader:
 class TrainingLoader(Loader):
     """Takes its place from the trainer, whose progress a checkpoint restores."""
 
-    def __init__(self, length: int, batch: Callable[[int], Any], trainer: Trainer) -> None:
+    def __init__(self, length: int, batch: Callable[[int], Lesson], trainer: Trainer) -> None:
         super().__init__(length, batch)
         self.trainer = trainer
 
     def __iter__(self) -> Iterator[Any]:
         while (number := self.trainer.fit_loop.epoch_loop.batch_idx + 1) < self.length:
-            yield self.batch(number)
+            lesson = self.batch(number)
+            yield lesson.pin_memory() if self.trainer.strategy.root_device.type == "cuda" else lesson
 
     def state_dict(self) -> dict[str, Any]:
         """Empty, but tells Lightning that this loader can resume."""

@@ -1,6 +1,7 @@
 """A corpus in blocks, with fresh noise for every step."""
 
-from functools import lru_cache
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache, lru_cache
 from typing import Any
 
 import torch
@@ -74,16 +75,26 @@ class TextData(LightningDataModule):
     def train_dataloader(self) -> Loader:
         trainer, (corpus, noise) = self.trainer, self._prepared()
         size, accumulated = self.batch_size * self._batches_in_a_step, trainer.accumulate_grad_batches
+        steps, shares, worker = len(corpus.train) // size, self._shares(size), ThreadPoolExecutor(1)
+
+        def noised(epoch: int, step: int) -> tuple[list[Lesson], Tensor]:
+            """This rank's batches of an optimizer step, and how many labels each model has in them."""
+            rows = [shuffled(len(corpus.train), seed, epoch)[step * size : (step + 1) * size] for seed in noise.seeds]
+            keys = [key_of(seed, epoch, step, 0) for seed in noise.seeds]
+            own = [noise(corpus.train, rows, keys, places) for places in shares]
+            return own, torch.stack([(lesson.labels != IGNORED).view(len(keys), -1).sum(1) for lesson in own]).sum(0)
+
+        @lru_cache(maxsize=2)
+        def started(number: int) -> Future[tuple[list[Lesson], Tensor]]:
+            return worker.submit(noised, *divmod(number, steps))
 
         @lru_cache(maxsize=1)
         def lessons(epoch: int, step: int) -> list[Lesson]:
-            """This rank's batches of an optimizer step, which are weighted by the tokens that noise left in all."""
-            rows = [shuffled(len(corpus.train), seed, epoch)[step * size : (step + 1) * size] for seed in noise.seeds]
-            keys = [key_of(seed, epoch, step, 0) for seed in noise.seeds]
-            own = [noise(corpus.train, rows, keys, places) for places in self._shares(size)]
-            tokens = torch.stack([(lesson.labels != IGNORED).view(len(keys), -1).sum(1) for lesson in own]).sum(0)
+            """Weighted by the labels of all ranks. The next step's noise is made while this step trains."""
+            own, tokens = started(epoch * steps + step).result()
+            started(epoch * steps + step + 1)
             if trainer.world_size > 1:
-                tokens = tokens.to(trainer.strategy.root_device)
+                tokens = tokens.to(trainer.strategy.root_device, non_blocking=True)
                 torch.distributed.all_reduce(tokens)
             # Lightning averages over ranks and accumulated batches. This makes it a mean over all their tokens.
             weight = self._batches_in_a_step / tokens.clamp(min=1)
@@ -93,7 +104,7 @@ class TextData(LightningDataModule):
         if len(corpus.train) < size:
             raise InputError(f"{self.root} gives {len(corpus.train)} training blocks, less than one batch of {size}.")
         return TrainingLoader(
-            len(corpus.train) // size * accumulated,
+            steps * accumulated,
             lambda number: lessons(trainer.current_epoch, number // accumulated)[number % accumulated],
             trainer,
         )
@@ -138,12 +149,27 @@ class TextData(LightningDataModule):
 class _Noise:
     def __init__(self, objectives: list[Objective], seeds: list[int], controls: Controls) -> None:
         self.objectives, self.seeds, self.controls = objectives, seeds, controls
+        # Models with equal objectives are noised as one batch.
+        self.groups: dict[int, list[int]] = {}
+        for model, objective in enumerate(objectives):
+            self.groups.setdefault(objectives.index(objective), []).append(model)
+        self.order = torch.tensor([model for models in self.groups.values() for model in models]).argsort()
 
     def __call__(self, split: Split, rows: list[Tensor], keys: list[int], places: Tensor) -> Lesson:
         """Of each model's global batch `rows`, those at `places`. A block's noise is the same whoever gets it."""
+
+        @cache
+        def drawn(key: int, draws: int) -> Tensor:
+            return torch.rand(len(rows[0]), draws, split.width, generator=torch.Generator().manual_seed(key))[places]
+
         parts = []
-        for objective, batch, key in zip(self.objectives, rows, keys, strict=True):
-            uniform = torch.rand(len(batch), objective.draws, split.width, generator=torch.Generator().manual_seed(key))
-            parts.append(objective(split.take(batch[places]), self.controls, uniform[places]))
-        input_ids, present, decoder_input_ids, labels = (torch.cat(tensors) for tensors in zip(*parts, strict=True))
-        return Lesson(input_ids, decoder_input_ids, labels, ~present, torch.ones(len(parts)))
+        for first, models in self.groups.items():
+            objective = self.objectives[first]
+            blocks = split.take(torch.cat([rows[model][places] for model in models]))
+            uniform = torch.cat([drawn(keys[model], objective.draws) for model in models])
+            parts.append(objective(blocks, self.controls, uniform))
+        input_ids, present, decoder_input_ids, labels = (
+            torch.cat(tensors).unflatten(0, (len(rows), -1))[self.order].flatten(0, 1)
+            for tensors in zip(*parts, strict=True)
+        )
+        return Lesson(input_ids, decoder_input_ids, labels, ~present, torch.ones(len(rows)))

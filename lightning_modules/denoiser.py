@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import torch
 from torch import Tensor
 
 from datamodules.loader import Lesson
@@ -43,7 +44,7 @@ class Denoiser(Learner):
             gradient_clip: The largest norm of a model's gradient; 0 for no limit.
             dropout: Replaces all of the model's dropout rates.
             members: Several models to train side by side.
-            cuda_graph: On one GPU, replay each whole step as a CUDA graph.
+            cuda_graph: On a GPU, replay each whole step as a CUDA graph, and compile the layers of a long run.
         """
         super().__init__(
             Recipe(learning_rate, warmup_steps, weight_decay, gradient_clip), pretrained, members, cuda_graph
@@ -81,18 +82,20 @@ class Denoiser(Learner):
         return {"loss": loss, "encoder_gain": blind - loss}
 
     def on_validation_batch_end(self, outputs: object, lesson: Lesson, batch_idx: int, dataloader_idx: int = 0) -> None:
-        if batch_idx == 0:
-            for n, watched in enumerate(self.everyone):
-                if watched.board and watched.diverged_by is None:
-                    first = n * len(lesson.labels) // len(self.members)
-                    samples = self._reconstructions(watched.checkpoint(), lesson, slice(first, first + _SHOWN))
+        if batch_idx == 0 and any(watched.board for watched in self.watched):
+            for watched, samples in zip(self.everyone, self._reconstructions(lesson), strict=True):
+                if watched.diverged_by is None:
                     watched.show("valid/reconstructions", samples, self.global_step)
 
-    def _reconstructions(self, checkpoint: Checkpoint, lesson: Lesson, rows: slice) -> Iterator[dict[str, str]]:
-        """The likeliest token at each position, given the true ones before it."""
+    def _reconstructions(self, lesson: Lesson) -> Iterator[list[dict[str, str]]]:
+        """For each model's first blocks, the likeliest token at each position, given the true ones before it."""
         assert lesson.hidden is not None
+        rows = torch.arange(len(lesson.labels), device=self.device).view(len(self.members), -1)[:, :_SHOWN].flatten()
         inputs, labels, hidden = lesson.input_ids[rows], lesson.labels[rows], lesson.hidden[rows]
-        best = checkpoint.model.eval()(inputs, lesson.decoder_input_ids[rows], hidden).argmax(-1)
+        best = self.model(inputs, lesson.decoder_input_ids[rows], hidden).argmax(-1)
+        inputs, labels, hidden, best = (tensor.cpu() for tensor in (inputs, labels, hidden, best))
+        decode, samples = self.blueprint.vocabulary.tokenizer.decode, []
         for n, counted in enumerate(labels != IGNORED):
             parts = {"input": inputs[n, ~hidden[n]], "target": labels[n, counted], "output": best[n, counted]}
-            yield {name: self.blueprint.vocabulary.tokenizer.decode(ids.tolist(), False) for name, ids in parts.items()}
+            samples.append({name: decode(ids.tolist(), False) for name, ids in parts.items()})
+        return (samples[start : start + _SHOWN] for start in range(0, len(samples), _SHOWN))

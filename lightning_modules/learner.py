@@ -18,7 +18,7 @@ from torch.utils.tensorboard import SummaryWriter
 from datamodules.loader import Lesson, run_seed
 from datamodules.members import Member
 from lightning_modules.recipe import Recipe, clip
-from lightning_modules.replay import Replay, compiled_layers, worth_compiling
+from lightning_modules.replay import CompiledLayers, Replay, worth_compiling
 from lightning_modules.watched import Watched, run_folder
 from seqknobs import InputError, storage
 from seqknobs.checkpoint import Blueprint, Checkpoint
@@ -50,6 +50,7 @@ class Learner(LightningModule):
         self.generators = [torch.Generator() for _ in self.members]
         self.everyone: list[Watched] = []
         self.replay: Replay | None = None
+        self.compiled_layers: CompiledLayers | None = None
         self.restoring = False
         """Set when a checkpoint will bring the model, so that its source need not exist any more."""
         self._restored: Mapping[str, Any] = {}
@@ -115,7 +116,7 @@ class Learner(LightningModule):
         log.info("Training %s of %s parameters.", f"{counts['trainable']:,}", f"{counts['parameters']:,}")
 
     def teardown(self, stage: str) -> None:
-        self.replay = None
+        self.replay = self.compiled_layers = None
         for watched in self.everyone:
             if watched.board and watched.name:
                 watched.board.close()
@@ -133,14 +134,22 @@ class Learner(LightningModule):
             clip(self.parameters(), limit, len(self.members))
 
     @property
+    def accelerated(self) -> bool:
+        """Whether steps may be compiled, and recorded as CUDA graphs."""
+        return self.cuda_graph and self.trainer.strategy.root_device.type == "cuda"
+
+    @property
     def replays(self) -> bool:
         """Whether each step is a CUDA graph, for which the data keeps its shapes fixed."""
         trainer = self.trainer
         simple = trainer.world_size == trainer.accumulate_grad_batches == 1 and trainer.precision != "16-mixed"
-        return self.cuda_graph and simple and trainer.strategy.root_device.type == "cuda"
+        return self.accelerated and simple
 
     def on_train_start(self) -> None:
         self.replay = Replay(self._whole_step, self.trainer.optimizers[0]) if self.replays else None
+        if self.accelerated and worth_compiling(self.trainer.estimated_stepping_batches, len(self.members)):
+            # Without a graph, lengths may vary, and the compiler makes those that do symbolic.
+            self.compiled_layers = CompiledLayers(self.model, dynamic=False if self.replay else None)
         self._since = time.perf_counter(), self.global_step
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
@@ -159,7 +168,7 @@ class Learner(LightningModule):
         return (lesson.labels != IGNORED).view(len(self.members), -1).sum(1)
 
     def training_step(self, lesson: Lesson, batch_idx: int) -> Tensor:
-        totals = self.replay(lesson) if self.replay else self.losses(lesson)
+        totals = self.replay(lesson) if self.replay else self._training_losses(lesson)
         # Reading a value waits for the device, so it is done only when it is logged.
         if (self.global_step + 1) % max(1, self.trainer.log_every_n_steps) == 0:  # type: ignore[attr-defined]
             self._record_training(lesson, totals.detach())
@@ -181,23 +190,24 @@ class Learner(LightningModule):
         else:
             optimizer.step(closure=optimizer_closure)
 
+    def _training_losses(self, lesson: Lesson) -> Tensor:
+        with self.compiled_layers.in_use() if self.compiled_layers else nullcontext():
+            return self.losses(lesson)
+
     def _whole_step(self, lesson: Lesson) -> Tensor:
         optimizer, mixed = self.trainer.optimizers[0], self.trainer.precision == "bf16-mixed"
-        compiles = worth_compiling(self.trainer.estimated_stepping_batches)
-        with (
-            compiled_layers(self.model) if compiles else nullcontext(),
-            torch.autocast(self.device.type, enabled=False),
-        ):
+        with torch.autocast(self.device.type, enabled=False):
             optimizer.zero_grad()
             with torch.autocast(self.device.type, torch.bfloat16, enabled=mixed, cache_enabled=False):
-                totals = self.losses(lesson)
+                totals = self._training_losses(lesson)
             (totals * lesson.weight).sum().backward()
             self.configure_gradient_clipping(optimizer)
             optimizer.step()
         return totals.detach()
 
     def _record_training(self, lesson: Lesson, totals: Tensor) -> None:
-        totals, tokens = self.trainer.strategy.reduce(torch.stack([totals, self.tokens(lesson)]), reduce_op="sum")
+        # On the host, since Lightning reads the progress bar's last value again after every step.
+        totals, tokens = self.trainer.strategy.reduce(torch.stack([totals, self.tokens(lesson)]), reduce_op="sum").cpu()
         self._notice_divergence(totals)
         (then, step), self._since = self._since, (time.perf_counter(), self.global_step + 1)
         if batches := (self.global_step + 1 - step) * self.trainer.accumulate_grad_batches * self.trainer.world_size:
@@ -222,9 +232,10 @@ class Learner(LightningModule):
         values["perplexity"] = values["loss"].exp()
         if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
             self._notice_divergence(values["loss"])
-            for n, watched in enumerate(self.everyone):
+            rows = torch.stack(list(values.values()), 1).tolist()
+            for watched, row in zip(self.everyone, rows, strict=False):
                 if watched.diverged_by is None:
-                    watched.add_validation(self.global_step, {name: v[n].item() for name, v in values.items()})
+                    watched.add_validation(self.global_step, dict(zip(values, row, strict=True)))
         self._record("test" if self.trainer.testing else "valid", values)
 
     on_test_epoch_start = on_validation_epoch_start

@@ -210,7 +210,7 @@ def test_layers_compile_once_for_each_side_with_no_graph_break(tiny, count):
     batch, graphs = checkpoints[0].blueprint.encode(documents(6))[:], []
     arguments = batch.input_ids, batch.decoder_input_ids, batch.labels, batch.hidden
     torch.compiler.reset()
-    with replay.compiled_layers(model, fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph):
+    with replay.CompiledLayers(model, fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph).in_use():
         compiled = model.losses(*arguments)
     torch.testing.assert_close(compiled, model.losses(*arguments))
     assert len(graphs) == 2
@@ -218,7 +218,7 @@ def test_layers_compile_once_for_each_side_with_no_graph_break(tiny, count):
 
 def test_weights_saved_while_compiled_are_those_of_a_plain_model(tiny, tmp_path):
     checkpoint = storage.load(tiny("bart", layers=1))
-    with replay.compiled_layers(checkpoint.model, backend="eager"):
+    with replay.CompiledLayers(checkpoint.model, backend="eager").in_use():
         storage.save(checkpoint, tmp_path / "compiled.ckpt")
         plain = storage.load(tmp_path / "compiled.ckpt").model.state_dict()
         checkpoint.model.load_state_dict(plain)
