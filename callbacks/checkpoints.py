@@ -1,24 +1,22 @@
 """`last.ckpt` to resume the run from, and for each model `best.ckpt` with its lowest validation perplexity."""
 
 import logging
-import shutil
 import signal
 from pathlib import Path
 from typing import Any
 
-import lightning
 import torch
 from lightning import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
 
+from callbacks.best import LAST, BestModels, is_fitting
+from callbacks.description import global_batch
 from callbacks.progress import Progress
-from callbacks.signals import Signals, exit_together, without_lightnings_handlers
-from lightning_modules.watched import run_folder
-from seqknobs import storage
+from callbacks.signals import Signals, without_lightnings_handlers
+from lightning_modules.folders import run_folder
 from seqknobs.files import atomic
 
-LAST, BEST = Path("checkpoints", "last.ckpt"), Path("checkpoints", "best.ckpt")
 log = logging.getLogger("seqknobs")
 
 
@@ -32,19 +30,23 @@ class AtomicCheckpointIO(TorchCheckpointIO):
 
 class Checkpoints(Checkpoint):
     def __init__(self, every_n_steps: int = 5000) -> None:
-        """Saves after each validation, at the end, and on SIGTERM or SIGUSR1, which then end the run.
+        """Saves after each validation, at the end, and on Ctrl-C, SIGTERM or SIGUSR1, which then end the run.
 
         Args:
             every_n_steps: Also save `last.ckpt` after this many optimizer steps; 0 for never.
         """
         self.every_n_steps, self.signals, self.progress = every_n_steps, Signals(), Progress()
-        self.best: dict[str, str] = {}
-        """Each model's path."""
+        self.best = BestModels()
+
+    @classmethod
+    def of(cls, trainer: Trainer) -> "Checkpoints | None":
+        """Ours, among any checkpoint callbacks of the user's."""
+        return next((callback for callback in trainer.checkpoint_callbacks if isinstance(callback, cls)), None)
 
     @property
     def best_model_path(self) -> str:
         """What Lightning's `ckpt_path="best"` reads."""
-        return self.best.get("", "")
+        return self.best.paths.get("", "")
 
     def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
         self.folder = run_folder(trainer)
@@ -52,15 +54,8 @@ class Checkpoints(Checkpoint):
         without_lightnings_handlers(trainer)
 
     def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
-        """A resumed run takes the earlier run's best over, so that its own folder is complete."""
-        earlier, self.best = self.best, {}
-        for name, stored in earlier.items():
-            moved = Path(trainer.ckpt_path or "").parent.parent / name / BEST
-            if source := next(filter(Path.is_file, (Path(stored), moved.resolve())), None):
-                path = self._new_best(name)
-                if trainer.is_global_zero and source != path:
-                    with atomic(path) as new:
-                        shutil.copyfile(source, new)
+        self.best.start(trainer)
+        self.progress.defer_stop(trainer)
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         self.saved_step = trainer.global_step
@@ -72,29 +67,17 @@ class Checkpoints(Checkpoint):
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
         self.stop_if_signalled(trainer)
-        if trainer.global_step == trainer.max_steps:
-            # Lightning validates when asked to stop, but not when it runs out of steps.
-            trainer.should_stop = True
-        elif self.every_n_steps and trainer.global_step % self.every_n_steps == 0:
+        if self.every_n_steps and trainer.global_step % self.every_n_steps == 0 and not trainer.should_stop:
             self._save_if_trained(trainer)
 
     def on_validation_batch_end(self, trainer: Trainer, *_: Any) -> None:
         self.stop_if_signalled(trainer)
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
-        if trainer.state.fn != "fit" or trainer.sanity_checking:
-            return
-        for watched in pl_module.watched:
-            losses = [validation["loss"] for validation in watched.validations]
-            if losses[-1] <= min(losses) or watched.name not in self.best:
-                path = self._new_best(watched.name)
-                if trainer.is_global_zero:
-                    progress = {"epoch": trainer.current_epoch, "global_step": trainer.global_step}
-                    storage.save(
-                        watched.checkpoint(), path, **progress, **{"pytorch-lightning_version": lightning.__version__}
-                    )
-        self.progress.validated = True
-        self._save(trainer)
+        if is_fitting(trainer):
+            self.best.update(trainer, pl_module)
+            self.progress.validated = True
+            self._save(trainer)
 
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
         self._save_if_trained(trainer)
@@ -111,30 +94,25 @@ class Checkpoints(Checkpoint):
             log.info("Stopped by %s at step %d.", signal.Signals(number).name, trainer.global_step)
             if (self.folder / LAST).exists():
                 log.info("Saved %s", self.folder / LAST)
-            exit_together(trainer, number)
+            self.signals.exit(trainer, number)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"best": self.best}
+        return {"best": self.best.paths}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.best = state_dict["best"]
+        self.best.paths = state_dict["best"]
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
-        checkpoint["global_batch"] = _global_batch(trainer)
+        checkpoint["global_batch"] = global_batch(trainer)
         self.progress.save(trainer, checkpoint)
 
     def on_load_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         if trainer.state.fn != "fit":
             return
-        now = _global_batch(trainer)
+        now = global_batch(trainer)
         if (before := checkpoint.get("global_batch", now)) != now:
             log.warning("A step had %d examples and now has %d, so this epoch will repeat or skip some.", before, now)
         self.progress.load(trainer, checkpoint)
-
-    def _new_best(self, name: str) -> Path:
-        path = (self.folder / name / BEST).resolve()
-        self.best[name] = str(path)
-        return path
 
     def _save_if_trained(self, trainer: Trainer) -> None:
         if trainer.global_step > self.saved_step:
@@ -143,8 +121,3 @@ class Checkpoints(Checkpoint):
     def _save(self, trainer: Trainer) -> None:
         self.saved_step = trainer.global_step
         trainer.save_checkpoint(self.folder / LAST, weights_only=False)
-
-
-def _global_batch(trainer: Trainer) -> int:
-    size = getattr(trainer.datamodule, "batch_size", 1)  # type: ignore[attr-defined]
-    return size * trainer.world_size * trainer.accumulate_grad_batches

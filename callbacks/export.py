@@ -1,19 +1,46 @@
 """A Hugging Face folder at the end of a run."""
 
 import logging
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from lightning import Callback, Trainer
 
+from callbacks.best import BestModels, is_fitting
+from callbacks.checkpoints import Checkpoints
 from seqknobs import Decoding, storage
 
 
 class Export(Callback):
-    """Exports each model's best checkpoint, or its last weights if the run kept none."""
+    """Exports each model as it was at its best validation, or as it ends if the run has no validation."""
+
+    def __init__(self) -> None:
+        self.best = BestModels()
+        """Used only in a trainer that has no `Checkpoints` to keep them."""
+
+    def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
+        if not Checkpoints.of(trainer):
+            self.best.start(trainer)
+
+    def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
+        if is_fitting(trainer) and not Checkpoints.of(trainer):
+            self.best.update(trainer, pl_module)
 
     def on_fit_end(self, trainer: Trainer, pl_module: Any) -> None:
-        best = getattr(trainer.checkpoint_callback, "best", {})
+        best = (Checkpoints.of(trainer) or self).best.paths
         for watched in pl_module.watched if trainer.is_global_zero else ():
             checkpoint = storage.load(best[watched.name]) if watched.name in best else watched.checkpoint()
             storage.export(checkpoint, watched.folder / "export", getattr(pl_module, "decoding", Decoding()))
             logging.getLogger("seqknobs").info("Exported the model to %s", watched.folder / "export")
+        if trainer.is_global_zero and not trainer.checkpoint_callbacks:  # The user asked for no checkpoints.
+            for path in map(Path, best.values()):
+                with suppress(OSError):
+                    path.unlink()
+                    path.parent.rmdir()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"best": self.best.paths}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.best.paths = state_dict["best"]

@@ -8,7 +8,7 @@ from typing import Any
 from lightning import Callback, Trainer
 
 from callbacks.ranks import in_order
-from lightning_modules.watched import run_folder
+from lightning_modules.folders import run_folder
 from seqknobs.files import write_records, write_text
 
 

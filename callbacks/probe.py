@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from lightning import Callback, Trainer
+from lightning.pytorch.loggers import TensorBoardLogger
 from tqdm import tqdm
 
 from callbacks.checkpoints import Checkpoints
@@ -88,7 +89,7 @@ class CtxAugProbe(Callback):
             found = [(watched, self._responses(trainer, pl_module, watched)) for watched in pl_module.watched]
             self.probed_step = trainer.global_step
             for watched, responses in found if trainer.is_global_zero else ():
-                self._record(watched, responses)
+                self._record(trainer, watched, responses)
                 self._write(watched)
 
     def on_fit_end(self, trainer: Trainer, pl_module: Any) -> None:
@@ -116,11 +117,11 @@ class CtxAugProbe(Callback):
             outcomes = steerer.run(self.batch[places], trials, self.decoding, progress=False)
             texts = [steerer.vocabulary.decode(outcome.ids) for outcome in outcomes]
             numbered += zip(places.tolist(), zip(*texts, strict=True), strict=True)
-            if isinstance(checkpoints := trainer.checkpoint_callback, Checkpoints):
+            if checkpoints := Checkpoints.of(trainer):
                 checkpoints.stop_if_signalled(trainer)
         return list(zip(*(responses for _, responses in in_order(trainer, numbered)), strict=True))
 
-    def _record(self, watched: Watched, responses: list[tuple[str, ...]]) -> None:
+    def _record(self, trainer: Trainer, watched: Watched, responses: list[tuple[str, ...]]) -> None:
         step, absent = self.probed_step, [None] * len(self.examples)
         history = self.history.setdefault(watched.name, [])
         for judge, steered in zip(self.settings, responses[1:], strict=True):
@@ -128,6 +129,12 @@ class CtxAugProbe(Callback):
                 judge.value(judge.tally(Responses(t, absent, absent, absent))) for t in (responses[0], steered)
             )
             history.append([step, judge.name, plain, ctxaug, ctxaug - plain])
+            tag = f"{watched.name}/probe/{judge.name}".lstrip("/")
+            values = {f"{tag}_plain": plain, f"{tag}_ctxaug": ctxaug, f"{tag}_difference": ctxaug - plain}
+            for logger in trainer.loggers:
+                if not (isinstance(logger, TensorBoardLogger) and logger.experiment is watched.board):
+                    logger.log_metrics(values, step)
+                    logger.save()
             if watched.board:
                 watched.board.add_scalars(f"probe/{judge.name}", {"plain": plain, "ctxaug": ctxaug}, step)
                 watched.board.add_scalar(f"probe/{judge.name}_difference", ctxaug - plain, step)

@@ -14,12 +14,12 @@ class Progress:
     def __init__(self) -> None:
         self.validated = True
         """Whether a validation has run since the latest batch."""
-        self.spare_steps = 0
+        self.spare_steps = self.spare_epochs = 0
+        self.stop_deferred = False
 
     def save(self, trainer: Trainer, checkpoint: dict[str, Any]) -> None:
         loop = trainer.fit_loop.epoch_loop
         due = loop._should_check_val_fx(trainer.fit_loop._data_fetcher)  # type: ignore[arg-type]
-        due |= trainer.global_step == trainer.max_steps and loop._should_check_val_epoch()
         # One in the middle of an optimizer step comes again with that step's batches.
         checkpoint[_OWED] = due and not self.validated and not loop._should_accumulate()
 
@@ -31,22 +31,36 @@ class Progress:
             batches = loops["epoch_loop.batch_progress"][span]
             batches["completed"] = batches["ready"]
             loops["epoch_loop.val_loop.batch_progress"][span] = dict.fromkeys(batches, 0)
-        # Out of steps, Lightning would call no hook, though the last validation or probe may be left to do.
+        # Out of steps or epochs, Lightning would call no hook, though the last validation or probe may be left to do.
         self.spare_steps = int(checkpoint["global_step"] == trainer.max_steps)
         trainer.fit_loop.epoch_loop.max_steps += self.spare_steps
+        self.spare_epochs = int(loops["epoch_progress"]["current"]["processed"] == trainer.max_epochs)
+        trainer.fit_loop.max_epochs += self.spare_epochs  # type: ignore[operator]
+
+    def defer_stop(self, trainer: Trainer) -> None:
+        """Nor would it call one in a run that has used up its `max_time`."""
+        self.stop_deferred, trainer.should_stop = trainer.should_stop, False
 
     def restore(self, trainer: Trainer) -> None:
         """At the start of training: goes back to the latest optimizer step, and validates if that was left to do."""
         loop = trainer.fit_loop.epoch_loop
         loop.max_steps, self.spare_steps = loop.max_steps - self.spare_steps, 0
+        trainer.fit_loop.max_epochs -= self.spare_epochs  # type: ignore[operator]
+        trainer.should_stop, self.spare_epochs = trainer.should_stop or self.stop_deferred, 0
         batches, steps = loop.batch_progress, loop.automatic_optimization.optim_progress.optimizer.step
         done = min(steps.current.completed * trainer.accumulate_grad_batches, trainer.num_training_batches)
         batches.increment_by(int(done) - batches.current.ready, is_last_batch=done == trainer.num_training_batches)
         if not self.validated:
-            trainer.validating = True
-            loop.val_loop.run()
-            trainer.training, loop.val_loop._has_run = True, False
+            validate(trainer)
 
     def begin_batch(self, trainer: Trainer) -> None:
         self.validated = False
         trainer.fit_loop.epoch_loop._batches_that_stepped = trainer.global_step  # the loggers' step, which would drift
+
+
+def validate(trainer: Trainer) -> None:
+    """Between two optimizer steps, runs one of training's validations as the loop itself would."""
+    loop = trainer.fit_loop.epoch_loop
+    trainer.validating, loop._batches_that_stepped = True, trainer.global_step - 1
+    loop.val_loop.run()
+    trainer.training, loop._batches_that_stepped, loop.val_loop._has_run = True, trainer.global_step, False

@@ -1,7 +1,9 @@
-"""Turning a scheduler's signal to any one rank into a stop that all ranks make together."""
+"""Turning Ctrl-C, or a scheduler's signal to any one rank, into a stop that all ranks make together."""
 
+import os
 import signal
 import threading
+from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
@@ -9,7 +11,9 @@ import torch.distributed
 from lightning import Trainer
 
 # SIGUSR1 is the usual warning before SLURM's time limit. Windows lacks it.
-_NUMBERS = [getattr(signal, name) for name in ("SIGTERM", "SIGUSR1") if hasattr(signal, name)]
+_NUMBERS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]
+# The variable that names a file, by which a job's script learns that the run was saved and should go on.
+_REQUEUE_FILE = "SEQKNOBS_REQUEUE_FILE"
 
 
 def without_lightnings_handlers(trainer: Trainer) -> None:
@@ -41,13 +45,17 @@ class Signals:
         torch.distributed.all_reduce(number, torch.distributed.ReduceOp.MAX)
         return int(number)
 
+    def exit(self, trainer: Trainer, number: int) -> NoReturn:
+        """Once the run is saved, ends every rank with the status that a shell gives a process that the signal ended."""
+        if trainer.is_global_zero and signal.Signals(number).name == "SIGUSR1" and _REQUEUE_FILE in os.environ:
+            Path(os.environ[_REQUEUE_FILE]).touch()
+        # A launcher sends SIGTERM to the ranks that outlive the first, which must not change their status.
+        while trainer.world_size > 1 and self.handlers:
+            signal.signal(self.handlers.popitem()[0], signal.SIG_IGN)
+        # Lightning's would take its children's status for a crash, and kill this process before it had its own.
+        getattr(trainer.strategy.launcher, "procs", []).clear()
+        trainer.strategy.barrier()
+        raise SystemExit(128 + number)
+
     def _note(self, number: int, _: object) -> None:
         self.received = number
-
-
-def exit_together(trainer: Trainer, number: int) -> NoReturn:
-    """With the status that a shell gives a process that the signal ended."""
-    # Lightning's launcher would take its children's status for a crash, and kill this process before it had its own.
-    getattr(trainer.strategy.launcher, "procs", []).clear()
-    trainer.strategy.barrier()
-    raise SystemExit(128 + number)

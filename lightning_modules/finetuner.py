@@ -1,7 +1,9 @@
 """Fine-tuning on dialogue or plain examples, and prediction with the knobs on."""
 
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import torch
@@ -94,6 +96,18 @@ class FineTuner(Learner):
         super().adopt([checkpoint.with_layout(self.layout) for checkpoint in checkpoints])
         self.blueprint.layout.check(self.blueprint.vocabulary)
 
+    def data_checksums(self) -> dict[str, str]:
+        checksums = {}
+        for split in ("train", "valid"):
+            examples = self.data.examples(split)
+            inputs = ([*(e.turns or ()), *chain(*(e.source or {}).items()), e.knowledge] for e in examples)
+            checksums |= {
+                f"the number of {split} examples": str(len(examples)),
+                f"the {split} inputs": _checksum(map("\0".join, inputs)),
+                f"the {split} targets": _checksum(example.target or "" for example in examples),
+            }
+        return checksums
+
     def on_predict_start(self) -> None:
         self.steerer = steerer_of(self.checkpoint(), self)
         self.knobs = self.knobs.listed(self.data.splits.questions)
@@ -110,6 +124,13 @@ def steerer_of(checkpoint: Checkpoint, module: Any) -> Steerer:
     """The model as it is now, on the module's device and in its trainer's precision."""
     dtype = {"bf16": torch.bfloat16, "16": torch.float16}.get(module.trainer.precision.split("-")[0])
     return Steerer(checkpoint, module.device, dtype)
+
+
+def _checksum(texts: Iterable[str]) -> str:
+    checksum = 0
+    for text in texts:
+        checksum = zlib.crc32(f"{text}\n".encode(), checksum)
+    return f"{checksum:08x}"
 
 
 def _texts(examples: list[Example]) -> list[str]:

@@ -4,15 +4,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from lightning import Trainer
 from torch.utils.tensorboard import SummaryWriter
 
+from lightning_modules.folders import run_folder  # noqa: F401
 from seqknobs.checkpoint import Checkpoint
-
-
-def run_folder(trainer: Trainer) -> Path:
-    """Every rank has to call this, as Lightning broadcasts the folder."""
-    return Path(trainer.log_dir or trainer.default_root_dir)
 
 
 @dataclass

@@ -2,10 +2,8 @@
 
 import gc
 from dataclasses import dataclass
-from pathlib import Path
 
-import torch
-
+from lightning_modules.folders import run_folder
 from seqknobs_lab import evaluate
 from seqknobs_lab.arguments import parse
 from seqknobs_lab.results import Run
@@ -41,13 +39,12 @@ def main(arguments: list[str]) -> None:
         "data.batch_size": 6,
         "trainer.max_steps": demo.steps,
         "trainer.devices": 1,
-        "trainer.precision": "bf16-mixed" if _has_fast_bfloat16() else "32-true",
         "trainer.enable_checkpointing": "false",  # 2 GB that a demo has no use for
         "trainer.default_root_dir": demo.out,
         "probe.share": 0.5,
         "probe.growth": 8,
     }
-    run = Path(str(train(["fit", *(f"--{name}={value}" for name, value in options.items())]).trainer.log_dir))
+    run = run_folder(train(["fit", *(f"--{name}={value}" for name, value in options.items())]).trainer)
     gc.collect()
     places = [f"--model={run / 'export'}", f"--data={sample}", f"--out={run / 'evaluation'}"]
     results = evaluate.main(
@@ -63,9 +60,3 @@ def _samples(runs: list[Run]) -> str:
         f"\n{side_by_side(example, {_SHOWN[run.setting]: [run.responses[n]] for run in runs})}\n"
         for n, example in shown
     )
-
-
-def _has_fast_bfloat16() -> bool:
-    if torch.cuda.is_available():
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()

@@ -4,6 +4,7 @@ import atexit
 import errno
 import gc
 import logging
+import signal
 import sys
 from importlib import import_module
 from typing import Any
@@ -38,6 +39,8 @@ def main(arguments: list[str] | None = None) -> None:
     # Otherwise the garbage collector takes a third of the time that it takes to import Lightning and to exit.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    # Ctrl-C then acts as SIGTERM does: training saves first, and all else ends at once, with no traceback.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     end_with_first_rank()
     logger = logging.getLogger("seqknobs")
     logger.setLevel(logging.INFO)

@@ -14,6 +14,7 @@ from torch import distributed
 
 from seqknobs.devices import choose_device
 from seqknobs.errors import InputError
+from seqknobs_lab.launchers import check_launch, cluster_environments, explained
 from seqknobs_lab.quiet import unlogged
 
 Devices = int | list[int] | Literal["auto"]
@@ -85,18 +86,17 @@ class Processes:
 
         from lightning.fabric import Fabric
         from lightning.fabric.strategies import DDPStrategy
-        from lightning.fabric.utilities.exceptions import MisconfigurationException
 
         strategy = DDPStrategy(process_group_backend="gloo")
-        try:
-            self._fabric = Fabric(accelerator=self.device.type, strategy=strategy, devices=devices, num_nodes=num_nodes)
+        with explained(f"Cannot run with `devices` {devices} and `num_nodes` {num_nodes}"):
+            plugins = cluster_environments(num_nodes)
+            self._fabric = Fabric(
+                accelerator=self.device.type, strategy=strategy, devices=devices, num_nodes=num_nodes, plugins=plugins
+            )
             self.count = strategy.num_processes * num_nodes
             if self.count > 1:
-                assert strategy.cluster_environment
-                strategy.cluster_environment.validate_settings(strategy.num_processes, num_nodes)
+                check_launch(strategy, strategy.num_processes, num_nodes)
                 self.rank = self._fabric.global_rank
-        except (MisconfigurationException, RuntimeError, TypeError, ValueError) as error:
-            raise InputError(f"Cannot run with `devices` {devices} and `num_nodes` {num_nodes}: {error}") from error
         self.device = self._fabric.device
 
 

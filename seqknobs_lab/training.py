@@ -4,20 +4,22 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from lightning import Callback, LightningDataModule, Trainer
+from lightning import Callback, LightningDataModule
 from lightning.pytorch.callbacks import LearningRateMonitor, ProgressBar, TQDMProgressBar
-from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI, SaveConfigCallback
 from lightning.pytorch.loggers import TensorBoardLogger
 
 from callbacks import Checkpoints, CtxAugProbe, Export, Patience, PredictionWriter
-from callbacks.checkpoints import LAST
+from callbacks.best import LAST
 from callbacks.signals import without_lightnings_handlers
+from lightning_modules.folders import give_folder, run_folder
 from lightning_modules.learner import Learner
 from seqknobs import InputError, storage
-from seqknobs.devices import choose_device
+from seqknobs.files import write_text
 from seqknobs_lab import runs
 from seqknobs_lab.arguments import Parser
 from seqknobs_lab.quiet import quieten_lightning
+from seqknobs_lab.trainer import Trainer
 
 # As flags, because jsonargparse would carry a default class's defaults over to the class that a config names.
 DEFAULT_CLASSES = ["--model=lightning_modules.FineTuner", "--data=datamodules.dialogue.DialogueData"]
@@ -35,6 +37,15 @@ _CKPT_PATH = (
 
 class TrainingParser(Parser, LightningArgumentParser):
     pass
+
+
+class SaveConfig(SaveConfigCallback):
+    """Writes config.yaml in the run's folder, where Lightning's would write it in the first logger's."""
+
+    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        folder = run_folder(trainer)
+        if trainer.is_global_zero:
+            write_text(folder / "config.yaml", self.parser.dump(self.config, skip_none=False))
 
 
 class TrainingCLI(LightningCLI):
@@ -59,7 +70,7 @@ class TrainingCLI(LightningCLI):
     def _parse_ckpt_path(self) -> None:
         """Lightning would read hyperparameters from the checkpoint here. Ours have none."""
 
-    def instantiate_trainer(self, **kwargs: Any) -> Trainer:
+    def instantiate_trainer(self, **kwargs: Any) -> Any:
         config = self.config_init[self.subcommand]
         root = Path(config.trainer.default_root_dir or ".").expanduser()
         if config.ckpt_path == "last":
@@ -81,21 +92,19 @@ class TrainingCLI(LightningCLI):
         if config.trainer.enable_progress_bar is not False and not own_bar:
             # The default bar is rich's, which shows nothing in a job's log and garbles the probe's.
             extra.insert(0, TQDMProgressBar())
-        trainer = self._instantiate_trainer({**config.trainer, **kwargs}, extra)
+        if config.trainer.logger in (None, True) and not config.trainer.barebones:
+            kwargs["logger"] = TensorBoardLogger(root)  # Lightning's own would take a SLURM job's id for its folder.
+        trainer = self._instantiate_trainer({**config.trainer, "default_root_dir": root, **kwargs}, extra)
         without_lightnings_handlers(trainer)
         if not trainer.is_global_zero:
             logging.getLogger("seqknobs").setLevel(logging.ERROR)
-        elif _has_numbered_runs(config) and not config.trainer.fast_dev_run:
-            folder = runs.new_folder(root)  # which Lightning tells the other ranks
-            if trainer.logger:
-                trainer.logger = TensorBoardLogger(root, version=int(folder.name.removeprefix("version_")))
-            else:
-                trainer._default_root_dir = str(folder)  # type: ignore[attr-defined]
+        elif not config.trainer.fast_dev_run:
+            folder = give_folder(trainer)
+            if not trainer.logger:
+                trainer._default_root_dir = str(folder)  # type: ignore[attr-defined]  # for the user's callbacks
         return trainer
 
     def _last_checkpoint(self, config: Any, root: Path) -> str | None:
-        if not _has_numbered_runs(config):
-            raise InputError("With a logger of your own, `--ckpt_path last` cannot find the run. Give the path.")
         folder = runs.newest_resumable(root)
         if self.subcommand != "fit" and not folder:
             raise InputError(f"No run in {root} has a last.ckpt.")
@@ -114,11 +123,6 @@ class TrainingCLI(LightningCLI):
         return callbacks
 
 
-def _has_numbered_runs(config: Any) -> bool:
-    """A user's own logger decides where a run goes."""
-    return config.trainer.logger in (None, True, False)
-
-
 def train(arguments: list[str]) -> TrainingCLI:
     quieten_lightning()
     return TrainingCLI(
@@ -128,8 +132,9 @@ def train(arguments: list[str]) -> TrainingCLI:
         subclass_mode_data=True,
         seed_everything_default=0,
         auto_configure_optimizers=False,
-        # `auto` would choose Apple's GPUs, which lack the float64 that sampling and validation use.
-        trainer_defaults=TRAINER_DEFAULTS | {"accelerator": choose_device(None).type},
+        save_config_callback=SaveConfig,
+        trainer_class=Trainer,
+        trainer_defaults=TRAINER_DEFAULTS,
         parser_class=TrainingParser,
         parser_kwargs={"prog": "seqknobs"},
         args=[arguments[0], *DEFAULT_CLASSES, *arguments[1:]],

@@ -15,7 +15,7 @@ def command(name, *arguments, root):
 def fit(root, model, data, *options):
     source = [f"--model.pretrained={model}"] if model else []
     configs = [option for option in options if option.startswith("--config")]
-    small = ["--data.batch_size=4", "--trainer.max_steps=3", "--model.learning_rate=1e-3"]
+    small = ["--data.batch_size=4", "--trainer.max_steps=3", "--model.learning_rate=1e-3", "--trainer.precision=32"]
     rest = [option for option in options if option not in configs]
     command("fit", *configs, *source, f"--data.root={data}", *small, *rest, root=root)
     return run_of(root)

@@ -1,6 +1,6 @@
 """The arguments of runs that take a fraction of a second, from scratch, with accumulation and dropout."""
 
-QUIET = ["--trainer.enable_progress_bar=false", "--trainer.accelerator=cpu"]
+QUIET = ["--trainer.enable_progress_bar=false", "--trainer.accelerator=cpu", "--trainer.precision=32"]
 _MINI = "--model.mini={layers: 1, width: 8, feed_forward: 8, vocabulary: 300}"
 _SHARED = [*QUIET, _MINI, "--model.learning_rate=0.01", "--data.batch_size=2", "--trainer.accumulate_grad_batches=2"]
 

@@ -10,8 +10,8 @@ import torch
 from lightning import Callback
 
 from callbacks import CtxAugProbe
+from lightning_modules.folders import new_folder
 from seqknobs_lab.main import run
-from seqknobs_lab.runs import new_folder
 from tests.commands import assert_same_end, last_of, newest_run, run_of, scalars
 from tests.jobs import fault
 from tests.small_runs import QUIET, finetuning, into, pretraining

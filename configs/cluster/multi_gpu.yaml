@@ -5,6 +5,6 @@ trainer:
   accelerator: cuda
   devices: auto
   strategy: ddp
-  precision: bf16-mixed
+  precision: auto
 checkpoints:
   every_n_steps: 1000

@@ -11,12 +11,17 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 
+# `fit` makes this file once it has saved at the warning.
+export SEQKNOBS_REQUEUE_FILE="${SLURM_SUBMIT_DIR:-$PWD}/.requeue-$SLURM_JOB_ID"
+rm -f "$SEQKNOBS_REQUEUE_FILE"
+
 srun --kill-on-bad-exit seqknobs fit --config configs/cluster/multi_gpu.yaml \
   --trainer.num_nodes "$SLURM_NNODES" --trainer.devices "$SLURM_NTASKS_PER_NODE" "$@"
 status=$?
 
-# 138 is the status after SIGUSR1.
-if [ "$status" -eq 138 ]; then
+# srun reports the worst task, which it may have killed after the save. 138 is a warning that came outside training.
+if [ -e "$SEQKNOBS_REQUEUE_FILE" ] || [ "$status" -eq 138 ]; then
+  rm -f "$SEQKNOBS_REQUEUE_FILE"
   scontrol requeue "$SLURM_JOB_ID"
 fi
 exit "$status"

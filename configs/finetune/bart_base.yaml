@@ -10,7 +10,7 @@ data:
     batch_size: 20
 trainer:
   max_epochs: 10
-  precision: bf16-mixed
+  precision: auto
 patience: 1
 probe:
   class_path: callbacks.CtxAugProbe

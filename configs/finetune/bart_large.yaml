@@ -10,5 +10,5 @@ data:
     batch_size: 20
 trainer:
   max_epochs: 10
-  precision: bf16-mixed
+  precision: auto
 patience: 1

@@ -9,6 +9,7 @@ data:
   init_args:
     batch_size: 20
 trainer:
+  precision: auto
   max_epochs: 10
 probe:
   class_path: callbacks.CtxAugProbe

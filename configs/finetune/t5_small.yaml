@@ -11,6 +11,6 @@ data:
     batch_size: 20
 trainer:
   max_epochs: 10
-  precision: bf16-mixed
+  precision: auto
 probe:
   class_path: callbacks.CtxAugProbe

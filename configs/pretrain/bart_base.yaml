@@ -13,4 +13,4 @@ trainer:
   max_steps: 10000
   val_check_interval: 1000
   check_val_every_n_epoch: null
-  precision: bf16-mixed
+  precision: auto

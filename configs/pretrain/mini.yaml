@@ -7,6 +7,7 @@ data:
     objective: mlm_ps
     batch_size: 16
 trainer:
+  precision: auto
   max_steps: 250000
   val_check_interval: 2500
   check_val_every_n_epoch: null

@@ -1,0 +1,63 @@
+"""Refusing to resume a run on other data, or from another model, than it began with."""
+
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from lightning import Callback, Trainer
+
+from seqknobs import InputError, storage
+
+_KEY = "inputs"
+_SAMPLES, _SAMPLE_BYTES = 256, 1024
+
+
+class SameInputs(Callback):
+    """Keeps a checksum of each input in the checkpoints. An input is compared only if both runs have it."""
+
+    def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
+        self.checksums: dict[str, str] = {}
+
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        if trainer.state.fn != "fit":
+            return
+        before, data, models = checkpoint.get(_KEY, {}), pl_module.data_checksums(), _model_checksums(pl_module)
+        self.checksums = before | data | models
+        if changed := [name for name, checksum in data.items() if before.get(name, checksum) != checksum]:
+            raise InputError(
+                f"Cannot resume {trainer.ckpt_path}. These have changed since it was saved: {', '.join(changed)}. "
+                "Put the earlier data back, or start a new run in another --trainer.default_root_dir. To train these "
+                "weights on the new data, give that run the checkpoint as --model.pretrained."
+            )
+        if changed := [name for name, checksum in models.items() if before.get(name, checksum) != checksum]:
+            raise InputError(
+                f"Cannot resume {trainer.ckpt_path}: {changed[0]}, which it started from, has other weights now. "
+                "Start a new run in another --trainer.default_root_dir, or resume all the same by giving the "
+                "checkpoint's path and no --model.pretrained."
+            )
+
+    def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
+        self.checksums = self.checksums or pl_module.data_checksums() | _model_checksums(pl_module)
+
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        checkpoint[_KEY] = self.checksums
+
+
+def _model_checksums(module: Any) -> dict[str, str]:
+    """Of the starting models that are on the disk. A resume does not need them to be."""
+    checksums = {}
+    for name in {member.pretrained for member in module.members if member.pretrained}:
+        path = Path(storage.split_languages(str(name))[0]).expanduser()
+        if files := [path] if path.is_file() else sorted(path.glob("*.safetensors")) or sorted(path.glob("*.bin")):
+            checksums[f"the model {path}"] = f"{zlib.crc32(b''.join(_samples(files))):08x}"
+    return checksums
+
+
+def _samples(files: list[Path]) -> Iterable[bytes]:
+    """Training changes weights all through a file, so there is no need to read its gigabytes."""
+    for path in files:
+        with path.open("rb") as file:
+            for start in range(0, size := path.stat().st_size, size // _SAMPLES + 1):
+                file.seek(start)
+                yield file.read(_SAMPLE_BYTES)

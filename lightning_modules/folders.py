@@ -1,0 +1,65 @@
+"""Where a run's files go: a numbered folder below the trainer's `default_root_dir`, whatever its loggers are."""
+
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+from lightning import Trainer
+from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger, WandbLogger
+
+from seqknobs.scratch import scratch_folder, writing
+
+_FOLDERS: WeakKeyDictionary[Trainer, Path] = WeakKeyDictionary()
+
+
+def run_folder(trainer: Trainer) -> Path:
+    """Every rank has to call this, as the first one broadcasts the folder."""
+    return Path(trainer.strategy.broadcast(_FOLDERS.get(trainer)) or trainer.log_dir or trainer.default_root_dir)
+
+
+def has_folder(trainer: Trainer) -> bool:
+    """Whether the run has a numbered folder already, or Lightning's own choice is one that suits."""
+    logger, root = trainer.logger, Path(trainer.default_root_dir).resolve()
+    if trainer in _FOLDERS or not logger or trainer.fast_dev_run:  # type: ignore[attr-defined]
+        return True
+    return isinstance(logger, TensorBoardLogger | CSVLogger) and Path(logger.log_dir).resolve().is_relative_to(root)
+
+
+def give_folder(trainer: Trainer) -> Path:
+    """On the first rank: a new folder for the run, and for each logger that was not given a place elsewhere."""
+    folder = _FOLDERS[trainer] = new_folder(Path(trainer.default_root_dir))
+    for logger in trainer.loggers:
+        if isinstance(logger, TensorBoardLogger | CSVLogger):
+            if logger._version is None and Path(logger.root_dir).resolve() == folder.parent.resolve():
+                logger._version = folder.name
+        elif isinstance(logger, WandbLogger) and logger.save_dir in (None, "."):
+            logger._save_dir = logger._wandb_init["dir"] = str(folder)
+    return folder
+
+
+def new_folder(root: Path) -> Path:
+    """Jobs that start together get different ones. Lightning's would not, and under SLURM would reuse the job's id."""
+    _clear_leftovers(root)
+    numbers = count(max(numbered_folders(root), default=-1) + 1)
+    with writing(root):
+        while True:
+            folder = root / "lightning_logs" / f"version_{next(numbers)}"
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                folder.mkdir()
+            except FileExistsError:
+                continue
+            return folder
+
+
+def numbered_folders(root: Path) -> dict[int, Path]:
+    numbers = ((path.name.removeprefix("version_"), path) for path in (root / "lightning_logs").glob("version_*"))
+    return {int(number): path for number, path in numbers if number.isdecimal()}
+
+
+def _clear_leftovers(root: Path) -> None:
+    """A scratch folder clears away those of killed writers beside it, but nothing writes in an earlier run again."""
+    for parent in {path.parent for folder in numbered_folders(root).values() for path in folder.rglob(".partial-*")}:
+        with suppress(OSError), scratch_folder(parent):
+            pass
