@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from lightning import Callback, Trainer
 
 from callbacks.best import BestModels, is_fitting
 from callbacks.checkpoints import Checkpoints
-from seqknobs import Decoding, storage
+from seqknobs import storage
 
 
 class Export(Callback):
@@ -30,8 +31,10 @@ class Export(Callback):
     def on_fit_end(self, trainer: Trainer, pl_module: Any) -> None:
         best = (Checkpoints.of(trainer) or self).best.paths
         for watched in pl_module.watched if trainer.is_global_zero else ():
-            checkpoint = storage.load(best[watched.name]) if watched.name in best else watched.checkpoint()
-            storage.export(checkpoint, watched.folder / "export", getattr(pl_module, "decoding", Decoding()))
+            checkpoint = watched.checkpoint()
+            if watched.name in best:  # Only its weights, as a resumed run may have been given another decoding.
+                checkpoint = replace(checkpoint, model=storage.load(best[watched.name]).model)
+            storage.export(checkpoint, watched.folder / "export")
             logging.getLogger("seqknobs").info("Exported the model to %s", watched.folder / "export")
         if trainer.is_global_zero and not trainer.checkpoint_callbacks:  # The user asked for no checkpoints.
             for path in map(Path, best.values()):

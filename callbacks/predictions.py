@@ -33,6 +33,7 @@ class PredictionWriter(Callback):
                 for n, text in responses
             ),
         )
-        settings = {"knobs": asdict(pl_module.knobs.drawn(seed)), "decoding": asdict(pl_module.decoding)}
+        decoding = pl_module.steerer.blueprint.decoding
+        settings = {"knobs": asdict(pl_module.knobs.drawn(seed)), "decoding": asdict(decoding)}
         write_text(folder / "settings.json", json.dumps(settings, indent=2))
         logging.getLogger("seqknobs").info("Wrote %d responses to %s", len(responses), folder / "responses.jsonl")

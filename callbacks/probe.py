@@ -16,11 +16,10 @@ from datamodules.loader import batch_count, own_share
 from datamodules.splits import spread
 from lightning_modules.finetuner import steerer_of
 from lightning_modules.watched import Watched
-from seqknobs import Code, Decoding, InputError, Knobs
+from seqknobs import Code, DecodingChanges, InputError, Knobs
 from seqknobs.files import write_text
 from seqknobs.knobs import TRAINING_QUESTIONS
-from seqknobs.metrics import Responses, metric
-from seqknobs.steerer import full_batch
+from seqknobs.metrics import Metric, Responses, metric
 
 POSITIVE_PHRASES = ["That's awesome", "That's cool", "Oh that is great", "It's great to", "It's wonderful to"]
 KEW2023 = {
@@ -28,13 +27,14 @@ KEW2023 = {
     "positive_rate": Knobs(code=Code(POSITIVE_PHRASES, bias=5)),
 }
 _SHOWN = 5
+log = logging.getLogger("seqknobs")
 
 
 class CtxAugProbe(Callback):
     def __init__(
         self,
         knobs: dict[str, Knobs] | None = None,
-        decoding: Decoding = Decoding(),
+        decoding: DecodingChanges = DecodingChanges(),
         share: float = 0.2,
         max_contexts: int | None = None,
         growth: float = 3.0,
@@ -44,8 +44,8 @@ class CtxAugProbe(Callback):
 
         Args:
             knobs: For each metric's name, the knobs that should raise it. By default, Kew & Sennrich's codes for
-                `question_rate` and `positive_rate`.
-            decoding: How the responses are drawn.
+                `question_rate` and `positive_rate` on dialogue, and no probe on other data.
+            decoding: Changes to the model's own.
             share: The part of the validation split to use. It is the same at every step.
             max_contexts: A cap on that part.
             growth: The steps are the powers of this number, rounded.
@@ -60,11 +60,12 @@ class CtxAugProbe(Callback):
 
     def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
         data = pl_module.data
-        knobs = self.knobs or dict(KEW2023)
-        if not self.knobs and len(data.splits.questions()) < 10:
-            logging.getLogger("seqknobs").warning("The training split has under 10 questions: not probing for them.")
-            del knobs["question_rate"]
-        self.settings = {metric(name): setting.listed(data.splits.questions) for name, setting in knobs.items()}
+        knobs = self.knobs or _default_knobs(pl_module)
+        self.settings: dict[Metric, Knobs] = {
+            metric(name): k.listed(data.splits.questions) for name, k in knobs.items()
+        }
+        if not self.settings:
+            return
         for judge in self.settings:
             if judge.needs:
                 raise InputError(f"The probe measures responses alone, but {judge.name} needs `{judge.needs}`.")
@@ -72,6 +73,9 @@ class CtxAugProbe(Callback):
         valid = data.examples("valid")
         self.examples = spread(valid, min(math.ceil(self.share * len(valid)), self.max_contexts or len(valid)))
         self.batch = pl_module.blueprint.encode(self.examples)
+        for judge, setting in self.settings.items():
+            for knob, count in setting.examples_missed(self.batch).items():
+                log.warning("Probing %s: the %s misses %d of %d examples.", judge.name, knob, count, len(self.batch))
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         self.on_train_batch_end(trainer, pl_module)
@@ -84,7 +88,7 @@ class CtxAugProbe(Callback):
             self.on_train_end(trainer, pl_module)
 
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
-        if trainer.global_step > self.probed_step:
+        if self.settings and trainer.global_step > self.probed_step:
             # Nothing is recorded until all is generated, so a run that stops here probes again when it resumes.
             found = [(watched, self._responses(trainer, pl_module, watched)) for watched in pl_module.watched]
             self.probed_step = trainer.global_step
@@ -94,7 +98,7 @@ class CtxAugProbe(Callback):
 
     def on_fit_end(self, trainer: Trainer, pl_module: Any) -> None:
         """A run that was resumed after its last probe has the file too."""
-        for watched in pl_module.watched if trainer.is_global_zero else ():
+        for watched in pl_module.watched if trainer.is_global_zero and self.settings else ():
             self._write(watched)
 
     def state_dict(self) -> dict[str, Any]:
@@ -105,16 +109,17 @@ class CtxAugProbe(Callback):
 
     def _responses(self, trainer: Trainer, pl_module: Any, watched: Watched) -> list[tuple[str, ...]]:
         """Without a knob, then with each."""
-        steerer = steerer_of(watched.checkpoint(), pl_module)
+        steerer = steerer_of(watched.checkpoint().with_decoding(self.decoding), pl_module)
+        decoding = steerer.blueprint.decoding
         trials = [(knobs, self.seed) for knobs in (Knobs(), *self.settings.values())]
         shown = trainer.is_global_zero and trainer.progress_bar_callback is not None
         # One batch at a time, so that a signal can end the run.
-        size = full_batch(self.batch, len(trials), self.decoding, pl_module.device)
+        size = steerer.batch_size(self.batch, len(trials), decoding)
         numbered: list[tuple[int, tuple[str, ...]]] = []
         parts = range(batch_count(trainer, len(self.batch), size))
         for number in tqdm(parts, "Probing", delay=2, leave=False, disable=not shown):
             places = own_share(trainer, torch.arange(len(self.batch)), number, size)
-            outcomes = steerer.run(self.batch[places], trials, self.decoding, progress=False)
+            outcomes = steerer.run(self.batch[places], trials, decoding, progress=False, check=False)
             texts = [steerer.vocabulary.decode(outcome.ids) for outcome in outcomes]
             numbered += zip(places.tolist(), zip(*texts, strict=True), strict=True)
             if checkpoints := Checkpoints.of(trainer):
@@ -147,3 +152,14 @@ class CtxAugProbe(Callback):
     def _samples(self, plain: tuple[str, ...], steered: tuple[str, ...]) -> Iterator[dict[str, str]]:
         for example, before, after in zip(self.examples[:_SHOWN], plain, steered, strict=False):
             yield {"context": example.cue, "plain": before, "ctxaug": after}
+
+
+def _default_knobs(module: Any) -> dict[str, Knobs]:
+    """Kew & Sennrich's, as far as they suit the data."""
+    if module.blueprint.layout.name == "plain":
+        log.info("The data is not dialogue, so there is no probe unless --probe.knobs says what to measure.")
+        return {}
+    if len(module.data.splits.questions()) < 10:
+        log.warning("The training split has under 10 questions: not probing for them.")
+        return {"positive_rate": KEW2023["positive_rate"]}
+    return KEW2023

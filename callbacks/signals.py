@@ -27,13 +27,14 @@ class Signals:
     def __init__(self) -> None:
         self.received = 0
         self.handlers: dict[int, Any] = {}
+        self.group: Any = None
 
     def hold(self) -> None:
         if threading.current_thread() is threading.main_thread():
             self.handlers = {number: signal.signal(number, self._note) for number in _NUMBERS}
 
     def release(self) -> None:
-        self.received = 0
+        self.received, self.group = 0, None
         while self.handlers:
             signal.signal(*self.handlers.popitem())
 
@@ -41,8 +42,10 @@ class Signals:
         """The number of the signal that some rank got, or 0. Every rank has to ask."""
         if trainer.world_size == 1:
             return self.received
-        number = torch.tensor(self.received, device=trainer.strategy.root_device)
-        torch.distributed.all_reduce(number, torch.distributed.ReduceOp.MAX)
+        # Over gloo, because agreeing on the GPU would make every step wait for it.
+        self.group = self.group or torch.distributed.new_group(backend="gloo")
+        number = torch.tensor(self.received)
+        torch.distributed.all_reduce(number, torch.distributed.ReduceOp.MAX, self.group)
         return int(number)
 
     def exit(self, trainer: Trainer, number: int) -> NoReturn:

@@ -1,8 +1,10 @@
 """Fine-tuning on dialogue or plain examples, and prediction with the knobs on."""
 
+import logging
 import zlib
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache, cached_property
 from itertools import chain
 from typing import Any
 
@@ -12,9 +14,9 @@ from datamodules.dialogue import DialogueData
 from datamodules.members import Member
 from lightning_modules.learner import Learner, load_start
 from lightning_modules.recipe import Recipe
-from seqknobs import Decoding, InputError, Knobs, Layout, Steerer, storage
+from seqknobs import DecodingChanges, InputError, Knobs, LayoutChanges, Steerer, storage
 from seqknobs.batch import Batch
-from seqknobs.checkpoint import Checkpoint
+from seqknobs.checkpoint import Blueprint, Checkpoint
 from seqknobs.examples import Example, split_speaker
 from seqknobs.layout import LayoutName
 from seqknobs.mini import MiniBart
@@ -27,7 +29,7 @@ class FineTuner(Learner):
         self,
         pretrained: str | None = None,
         mini: MiniBart = MiniBart(),
-        layout: LayoutName | Layout | None = None,
+        layout: LayoutName | LayoutChanges | None = None,
         variant: Variant = Variant(),
         learning_rate: float = 6.25e-5,
         warmup_steps: int | float = 0,
@@ -35,7 +37,7 @@ class FineTuner(Learner):
         gradient_clip: float = 1.0,
         dropout: float | None = None,
         knobs: Knobs = Knobs(),
-        decoding: Decoding = Decoding(),
+        decoding: DecodingChanges = DecodingChanges(),
         seed: int = 0,
         members: list[Member] | None = None,
         cuda_graph: bool | None = None,
@@ -45,7 +47,8 @@ class FineTuner(Learner):
         Args:
             pretrained: A hub name, a Hugging Face folder or a `.ckpt`. With none, `mini` is trained from scratch.
             mini: The model to train from scratch.
-            layout: By default the model's own; for a new one, hazarika2021 on dialogue and plain on other data.
+            layout: Changes to the model's own. A model that is new to the kind of data gets hazarika2021 for dialogue,
+                and plain for other data.
             variant: A change to the decoder.
             learning_rate: AdamW's peak rate. It decays linearly to 0.
             warmup_steps: Optimizer steps of linear warm-up; below 1, their share of the run.
@@ -53,7 +56,7 @@ class FineTuner(Learner):
             gradient_clip: The largest norm of a model's gradient; 0 for no limit.
             dropout: Replaces all of the model's dropout rates.
             knobs: How `predict` steers. Training never does.
-            decoding: For `predict`, and the export's generation config.
+            decoding: Changes to the model's own. `fit` saves the result with the model, and `predict` uses it.
             seed: Of `predict`'s sampling.
             members: Several models to train side by side.
             cuda_graph: On one GPU, replay each whole step as a CUDA graph, with batches padded to one shape. By
@@ -67,8 +70,7 @@ class FineTuner(Learner):
         )
         self.pads_any_layout = bool(cuda_graph)
         self.mini, self.variant, self.dropout = mini, variant, dropout
-        self.layout = Layout.of(layout) if layout else None
-        self.knobs, self.decoding, self.seed = knobs, decoding, seed
+        self.layout, self.knobs, self.decoding, self.seed = layout, knobs, decoding, seed
 
     @property
     def data(self) -> DialogueData:
@@ -85,16 +87,26 @@ class FineTuner(Learner):
             return storage.load(pretrained)
         start = load_start(pretrained) if pretrained else self.mini.build(self._new_vocabulary)
         own, dialogue = start.blueprint.layout, self.data.examples("train")[0].turns is not None
-        suitable = own if dialogue == (own.name != "plain") else Layout("hazarika2021" if dialogue else "plain")
-        return start.for_training(self.layout or suitable, self.variant, self.dropout)
+        suitable = own if dialogue == (own.name != "plain") else own.changed("hazarika2021" if dialogue else "plain")
+        texts = _texts([*self.data.examples("train"), *self.data.examples("valid")])
+        new = start.for_training(suitable.changed(self.layout), self.variant, self.dropout, texts)
+        return replace(new, blueprint=self._with_trained_on(new.blueprint, pretrained))
 
     @cached_property
     def _new_vocabulary(self) -> Vocabulary:
-        return Vocabulary.train(_texts(self.data.examples("train")), self.mini.vocabulary)
+        return Vocabulary.train(list(_texts(self.data.examples("train"))), self.mini.vocabulary)
+
+    def _with_trained_on(self, blueprint: Blueprint, source: str | None) -> Blueprint:
+        return replace(blueprint, trained_on=self.data.trained_on(blueprint.trained_on, source))
 
     def adopt(self, checkpoints: Sequence[Checkpoint]) -> None:
-        super().adopt([checkpoint.with_layout(self.layout) for checkpoint in checkpoints])
+        super().adopt([c.with_layout(self.layout).with_decoding(self.decoding) for c in checkpoints])
         self.blueprint.layout.check(self.blueprint.vocabulary)
+
+    def on_fit_start(self) -> None:
+        if self.blueprint.trained_on is None:  # The run is resumed from a checkpoint that is too old to say.
+            self.blueprints = [self._with_trained_on(b, str(self.trainer.ckpt_path)) for b in self.blueprints]
+        super().on_fit_start()
 
     def data_checksums(self) -> dict[str, str]:
         checksums = {}
@@ -108,16 +120,35 @@ class FineTuner(Learner):
             }
         return checksums
 
+    @cached_property
+    def steerer(self) -> Steerer:
+        """For one call of `predict`."""
+        return steerer_of(self.checkpoint().with_decoding(self.decoding), self)
+
     def on_predict_start(self) -> None:
-        self.steerer = steerer_of(self.checkpoint(), self)
-        self.knobs = self.knobs.listed(self.data.splits.questions)
+        self.knobs, self._lengths = self.knobs.listed(self.data.splits.questions), list[int]()
 
     def predict_step(self, batch: tuple[list[int], Batch], batch_idx: int) -> list[tuple[int, str]]:
         """Each example's place in the split, and its response."""
-        places, inputs = batch
+        (places, inputs), trials = batch, [(self.knobs, self.seed)]
         with torch.autocast(self.device.type, enabled=False):
-            (outcome,) = self.steerer.run(inputs, [(self.knobs, self.seed)], self.decoding, progress=False)
+            (outcome,) = self.steerer.run(inputs, trials, self.steerer.blueprint.decoding, progress=False, check=False)
+        self._lengths += map(len, outcome.ids)
         return list(zip(places, self.steerer.vocabulary.decode(outcome.ids), strict=True))
+
+    def on_predict_end(self) -> None:
+        limit = self.steerer.length_limit(self.steerer.blueprint.decoding)
+        counts = torch.tensor([self._lengths.count(limit), len(self._lengths)], device=self.device)
+        cut, total = self.trainer.strategy.reduce(counts, reduce_op="sum").tolist()
+        if cut and self.trainer.is_global_zero:
+            logging.getLogger("seqknobs").warning(
+                f"{cut:,} of {total:,} responses reached the limit of {limit:,} tokens. "
+                "Raise it with --model.decoding.max_new_tokens."
+            )
+
+    def setup(self, stage: str) -> None:
+        vars(self).pop("steerer", None)
+        super().setup(stage)
 
 
 def steerer_of(checkpoint: Checkpoint, module: Any) -> Steerer:
@@ -133,9 +164,8 @@ def _checksum(texts: Iterable[str]) -> str:
     return f"{checksum:08x}"
 
 
-def _texts(examples: list[Example]) -> list[str]:
-    parts = (
-        [*(split_speaker(turn)[1] for turn in e.turns or ()), *(e.source or {}).values(), e.knowledge, e.target or ""]
-        for e in examples
-    )
-    return list(dict.fromkeys(text for texts in parts for text in texts))
+def _texts(examples: list[Example]) -> Iterator[str]:
+    """Each distinct text once. Nothing is computed for a caller that does not read them."""
+    spoken = cache(lambda turn: split_speaker(turn)[1])
+    parts = ([*map(spoken, e.turns or ()), *(e.source or {}).values(), e.knowledge, e.target or ""] for e in examples)
+    yield from dict.fromkeys(chain.from_iterable(parts))

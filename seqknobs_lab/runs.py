@@ -8,7 +8,7 @@ import yaml
 
 from callbacks.best import LAST
 from lightning_modules.folders import numbered_folders
-from seqknobs import InputError
+from seqknobs import InputError, Layout, LayoutChanges
 from seqknobs.files import read_text
 
 # The batch size goes with the number of devices, and the others have no part in training.
@@ -35,5 +35,10 @@ def _identity(config: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     for part in ("model", "data"):
         yield part, config[part]["class_path"].rpartition(".")[2]
         for name, value in config[part].get("init_args", {}).items():
-            if (option := f"{part}.{name}") not in _FREE_TO_CHANGE:
+            option = f"{part}.{name}"
+            if option == "model.layout" and value:  # It can be written in several ways.
+                yield option, Layout.of(LayoutChanges(**value) if isinstance(value, dict) else value)
+            elif option in ("model.mini", "model.variant"):  # A later release may give them more options.
+                yield from ((f"{option}.{key}", setting) for key, setting in value.items())
+            elif option not in _FREE_TO_CHANGE:
                 yield option, value

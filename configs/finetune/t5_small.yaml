@@ -3,7 +3,7 @@ model:
   class_path: lightning_modules.FineTuner
   init_args:
     pretrained: google-t5/t5-small
-    layout: kew2023
+    layout: {name: kew2023}
     learning_rate: 6.25e-5
 data:
   class_path: datamodules.dialogue.DialogueData

@@ -1,4 +1,4 @@
 # Hazarika et al., Table 5: the knowledge comes after the turns.
 model:
   init_args:
-    layout: {name: hazarika2021, knowledge_last: true}
+    layout: {knowledge_last: true}
