@@ -211,7 +211,8 @@ class Knobs:
         for name, schedule in self.bias.items():
             if name not in batch.segment_names:
                 raise InputError(f"Unknown segment {name!r}. The input has: {', '.join(batch.segment_names)}.")
-            has_text = batch.segments == FIRST_NAMED + batch.segment_names.index(name)
+            segment = FIRST_NAMED + batch.segment_names.index(name)
+            has_text = (batch.segments == segment) & (batch.input_ids != batch.pad)
             count = 0 if _values(schedule) == {1} else int((~has_text.any(1)).sum())
             if 0 < count == len(batch):
                 raise InputError(

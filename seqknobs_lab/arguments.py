@@ -63,6 +63,11 @@ def check_seeds(seeds: list[int], name: str) -> None:
         raise InputError(f"`{name}` is {seeds}, but needs one or more, all different.")
 
 
+def check_alpha(alpha: float) -> None:
+    if not 0 < alpha < 1:
+        raise InputError(f"`alpha` is {alpha}, but must be between 0 and 1: for 5%, give 0.05.")
+
+
 def check_yaml_in(arguments: Sequence[str]) -> None:
     """jsonargparse would not say which file is broken, and takes YAML's misreadings as they come."""
     for before, word in zip(["", *arguments], arguments, strict=False):

@@ -3,13 +3,15 @@
 from argparse import ArgumentError, ArgumentParser
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 from datamodules.splits import Splits
-from seqknobs import Decoding, InputError, Knobs, Layout, Steerer
+from seqknobs import DecodingChanges, InputError, Knobs, LayoutChanges, Steerer
+from seqknobs.devices import DtypeName
 from seqknobs.examples import Example
 from seqknobs.layout import LayoutName
 from seqknobs_lab.arguments import check_seeds, parse
+from seqknobs_lab.settings import seeds_that_matter
 from seqknobs_lab.side_by_side import side_by_side
 
 _SEGMENT_FLAG = "--source."
@@ -26,16 +28,16 @@ class Generation:
         source: The input of any other task. For segments that a bias can name, give each as --source.NAME TEXT.
         data: A Topical-Chat clone, a folder of example files, or one such file. It gives the context if none is
             typed, and the phrases `training_questions`. With none, Topical-Chat is downloaded for those.
-        split: The split of `data` that `index` counts in.
+        split: The split of `data` that `index` counts in. In one file, `test` is what the model did not train on.
         index: Take this example of `data`, counting from 0. By default the first.
         knobs: How to steer. Later flags change single values of a knobs file. The parts of a code and of a mix are
             flags too, as in --knobs.code.phrases "[Do you, Have you]" --knobs.code.bias 5 --knobs.mix.model pretrained.
             --knobs.code.help and --knobs.mix.help Mix explain them.
-        decoding: How responses are drawn.
-        seeds: A row of responses for each, as in "[0, 1, 2]".
-        layout: In place of the model's own. A model that was not trained here needs kew2023 for `turns`.
+        decoding: Changes to the model's own decoding.
+        seeds: A row of responses for each, as in "[0, 1, 2]". If nothing is random, there is one row.
+        layout: Changes to the model's own layout. A model that was not trained here needs kew2023 for `turns`.
         device: By default a GPU if there is one.
-        dtype: bfloat16 is about twice as fast as float32.
+        dtype: bfloat16, and on a CPU int8, are faster than float32.
     """
 
     model: str
@@ -46,30 +48,33 @@ class Generation:
     split: str = "test"
     index: int | None = None
     knobs: Knobs = field(default_factory=Knobs)
-    decoding: Decoding = Decoding()
+    decoding: DecodingChanges = DecodingChanges()
     seeds: list[int] = field(default_factory=lambda: [0, 1, 2])
-    layout: LayoutName | Layout | None = None
+    layout: LayoutName | LayoutChanges | None = None
     device: str | None = None
-    dtype: Literal["float32", "bfloat16", "float16"] = "float32"
+    dtype: DtypeName = "float32"
 
-    def run(self) -> dict[str, list[str]]:
-        """Each column's response for each seed. With no knob, there is one column."""
+    def run(self) -> tuple[Example, dict[str, list[str]]]:
+        """The context, and each column's response for each seed. With no knob, there is one column."""
         check_seeds(self.seeds, "seeds")
-        example, settings = self.example, {"unsteered": Knobs()}
+        example, settings = self._typed_example() or self._example_of(self.splits), {"unsteered": Knobs()}
         if self.knobs != Knobs():
             settings["steered"] = self.knobs.listed(lambda: self.splits.questions())
         steerer = Steerer.load(self.model, self.layout, self.device, self.dtype)
-        trials = [(knobs, seed) for knobs in settings.values() for seed in self.seeds]
-        outcomes = steerer.run([example], trials, self.decoding, progress=False)
+        if self.turns is None and self.source is None:
+            splits = self.splits.unseen_by({self.model: steerer.blueprint.trained_on})
+            example = self._example_of(splits)
+        decoding = steerer.blueprint.with_decoding(self.decoding).decoding
+        seeds = seeds_that_matter(self.knobs, decoding, self.seeds)
+        outcomes = steerer.run([example], [(knobs, seed) for knobs in settings.values() for seed in seeds], decoding)
         responses = iter(steerer.vocabulary.decode([outcome.ids[0] for outcome in outcomes]))
-        return {name: [next(responses) for _ in self.seeds] for name in settings}
+        return example, {name: [next(responses) for _ in seeds] for name in settings}
 
     @cached_property
     def splits(self) -> Splits:
         return Splits(self.data)
 
-    @cached_property
-    def example(self) -> Example:
+    def _typed_example(self) -> Example | None:
         given = [name for name in ("turns", "source", "index") if getattr(self, name) is not None]
         if len(given) > 1:
             raise InputError(f"Give --{given[0]} or --{given[1]}, but not both.")
@@ -77,9 +82,14 @@ class Generation:
             raise InputError("--knowledge goes with --turns. For another task, make it a segment: --source.knowledge.")
         if not (given or self.data):
             raise InputError("Give a context: --turns for a dialogue, --source for other text, or --data and --index.")
-        if given in (["turns"], ["source"]):
-            return Example.of({"turns": self.turns, "knowledge": self.knowledge, "source": self.source}, "The context")
-        examples, index = self.splits.read(self.split), self.index or 0
+        if given not in (["turns"], ["source"]):
+            return None
+        if self.split != Generation.split:
+            raise InputError(f"Give --{given[0]} or --split, but not both.")
+        return Example.of({"turns": self.turns, "knowledge": self.knowledge, "source": self.source}, "The context")
+
+    def _example_of(self, splits: Splits) -> Example:
+        examples, index = splits.read(self.split), self.index or 0
         if not 0 <= index < len(examples):
             raise InputError(f"`index` is {index}, but the split {self.split} has examples 0 to {len(examples) - 1}.")
         return examples[index]
@@ -88,8 +98,9 @@ class Generation:
 def main(arguments: list[str]) -> dict[str, list[str]]:
     texts, rest = _typed_texts(arguments)
     generation = replace(parse(Generation, "generate", rest), **texts)
-    columns = generation.run()
-    print(side_by_side(generation.example, columns, [f"seed {seed}" for seed in generation.seeds]))
+    example, columns = generation.run()
+    labels = [f"seed {seed}" for seed in generation.seeds[: len(columns["unsteered"])]]
+    print(side_by_side(example, columns, labels))
     return columns
 
 

@@ -1,10 +1,11 @@
 """Settings and seeds to runs: generating with each model once, and measuring what it wrote."""
 
+import logging
 import platform
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import distributions
-from itertools import product
 from statistics import fmean
 from typing import Any
 
@@ -12,19 +13,33 @@ import numpy as np
 import torch
 from tqdm.auto import tqdm
 
-from seqknobs import InputError, Knobs, Layout, Steerer, storage
+from seqknobs import DecodingChanges, InputError, Knobs, LayoutChanges, Steerer, storage
 from seqknobs.attention_map import attention_shares
-from seqknobs.examples import Example
+from seqknobs.batch import Batch
+from seqknobs.checkpoint import Blueprint
+from seqknobs.devices import float_dtype
+from seqknobs.examples import Example, unless_blank
 from seqknobs.knobs import PRETRAINED
 from seqknobs.metrics import Metric, Responses
 from seqknobs_lab.pieces import Pieces, digest_of_model
 from seqknobs_lab.processes import Processes
 from seqknobs_lab.results import AttentionMap, Run
 from seqknobs_lab.selection import Means
-from seqknobs_lab.settings import Setting
+from seqknobs_lab.settings import Setting, seeds_that_matter
+from seqknobs_lab.terminal import one_line
+
+log = logging.getLogger("seqknobs")
 
 _MAPPED_CONTEXTS, _MAPPED_SETTINGS, _LISTED_PHRASES = 3, 8, 20
 _LIBRARIES = ("seqknobs", "torch", "transformers", "tokenizers", "sacrebleu", "rouge-score", "nltk", "bert-score")
+
+
+@dataclass
+class Inputs:
+    """Examples, and their encoding for each model."""
+
+    examples: list[Example]
+    batches: dict[str | None, Batch]
 
 
 @dataclass
@@ -33,29 +48,51 @@ class Generator:
 
     model: str | None
     """That of the settings that name none."""
-    layout: Layout | None
+    layout: LayoutChanges | str | None
+    decoding: DecodingChanges
     dtype: torch.dtype
     questions: Callable[[], list[str]]
     pieces: Pieces
     metrics: list[Metric]
     models: dict[str, dict[str, Any]] = field(default_factory=dict)
     """What each model that was used is like."""
+    trained_on: dict[str, str | None] = field(default_factory=dict)
+    """`Blueprint.trained_on` of each model, and of those that the knobs borrow from."""
+    _blueprints: dict[str | None, Blueprint] = field(default_factory=dict)
     _held: dict[str | None, Steerer] = field(default_factory=dict)
     _digests: dict[str, str] = field(default_factory=dict)
 
-    def check(self, settings: Sequence[Setting], examples: list[Example]) -> None:
-        """Raises now what a later model or setting would raise after hours."""
+    def load(self, settings: Sequence[Setting], examples: list[Example]) -> None:
+        """Loads each model once, and so raises now what a later model or setting would raise after hours."""
+        borrowed = []
         for model, group in reversed(_by_model(settings).items()):
             steerer = self._steerer(model)
             segments = steerer.blueprint.layout.segments(examples)
             for setting in group:
-                try:
+                with _blaming(setting):
                     knobs = setting.knobs.listed(self.questions).drawn(0)
                     # One phrase tries the encoder as well as a thousand do.
                     code = knobs.code and replace(knobs.code, phrases=[max(knobs.code.phrases, key=len)])
                     steerer.steering([replace(knobs, code=code)], segments, positions=1)
-                except InputError as error:
-                    raise InputError(f"Setting {setting.name}: {error}") from error
+                borrowed += _lenders(knobs, steerer)
+        for name in borrowed:
+            if name not in self._digests:
+                lender = storage.load(name, dtype=float_dtype(self.dtype), lender=True)
+                self._digests[name], self.trained_on[name] = digest_of_model(lender), lender.blueprint.trained_on
+
+    def encode(self, settings: Sequence[Setting], examples: list[Example]) -> Inputs:
+        """Refuses a setting with a knob that acts on none of the examples."""
+        batches = {model: self._blueprints[model].encode(examples) for model in _by_model(settings)}
+        for setting in settings:
+            with _blaming(setting):
+                setting.knobs.examples_missed(batches[setting.model])
+        return Inputs(examples, batches)
+
+    def decodings(self) -> dict[str, Any]:
+        """The decoding as plain data: for each model, if they differ."""
+        each = {str(model or self.model): asdict(b.decoding) for model, b in reversed(self._blueprints.items())}
+        first, *others = each.values()
+        return first if all(other == first for other in others) else each
 
     def describe(self, setting: Setting, seeds: Sequence[int]) -> dict[str, Any]:
         """The knobs, with the phrases that each seed drew if they are few enough to read."""
@@ -65,9 +102,9 @@ class Generator:
             described["drawn phrases"] = {f"seed {seed}": listed.drawn(seed).phrases for seed in seeds}
         return described
 
-    def means(self, settings: Sequence[Setting], seeds: Sequence[int], examples: list[Example]) -> dict[str, Means]:
+    def means(self, settings: Sequence[Setting], seeds: Sequence[int], inputs: Inputs) -> dict[str, Means]:
         """For each setting, each metric's mean over seeds."""
-        runs, _ = self.run(settings, seeds, examples, mapped=0)
+        runs, *_ = self.run(settings, seeds, inputs, mapped=0)
         measure(runs, self.metrics, self.pieces.processes)
         groups = {setting.name: [run for run in runs if run.setting == setting.name] for setting in settings}
         return {
@@ -76,20 +113,22 @@ class Generator:
         }
 
     def run(
-        self, settings: Sequence[Setting], seeds: Sequence[int], examples: list[Example], mapped: int = _MAPPED_SETTINGS
-    ) -> tuple[list[Run], list[AttentionMap]]:
-        """The first `mapped` settings also get attention maps."""
-        runs, maps = {}, []
+        self, settings: Sequence[Setting], seeds: Sequence[int], inputs: Inputs, mapped: int = _MAPPED_SETTINGS
+    ) -> tuple[list[Run], list[AttentionMap], list[str]]:
+        """The runs, attention maps for the first `mapped` settings, and notes on what was cut or missed."""
+        runs: dict[str, list[Run]] = {setting.name: [] for setting in settings}
+        maps, notes, examples = [], [], inputs.examples
         for model, group in _by_model(settings).items():
-            steerer = self._steerer(model)
-            batch, listed = steerer.blueprint.encode(examples), {s.name: s.knobs.listed(self.questions) for s in group}
-            pairs = list(product(listed, seeds))
+            steerer, batch = self._steerer(model), inputs.batches[model]
+            decoding, listed = steerer.blueprint.decoding, {s.name: s.knobs.listed(self.questions) for s in group}
+            pairs = [(name, seed) for name in listed for seed in seeds_that_matter(listed[name], decoding, seeds)]
             trials = [(listed[name], seed) for name, seed in pairs]
             names = [str(model or self.model), *(name for k in listed.values() for name in _lenders(k, steerer))]
-            outcomes = self.pieces.run(steerer, [versions(), *map(self._digest, names)], batch, trials)
+            outcomes = self.pieces.run(steerer, [versions(), *(self._digests[name] for name in names)], batch, trials)
+            lengths: dict[str, list[int]] = {name: [] for name in listed}
             for (name, seed), outcome in zip(pairs, outcomes, strict=True):
-                responses = steerer.vocabulary.decode(outcome.ids)
-                runs[name, seed] = Run(name, seed, examples, responses, {}, outcome.log_probs)
+                runs[name].append(Run(name, seed, examples, steerer.vocabulary.decode(outcome.ids), {}, outcome.log_probs))
+                lengths[name] += map(len, outcome.ids)
                 if seed == seeds[0] and name in [setting.name for setting in settings[:mapped]]:
                     for n, ids in enumerate(outcome.ids[:_MAPPED_CONTEXTS]):
                         shares = attention_shares(steerer, batch[n : n + 1], listed[name].drawn(seed), ids)
@@ -97,23 +136,25 @@ class Generator:
                         maps.append(
                             AttentionMap(name, examples[n], tokens, list(shares), np.stack(list(shares.values()), 1))
                         )
-        return [runs[setting.name, seed] for setting in settings for seed in seeds], maps
+            found = [*_missed(group, batch), *_unfinished(lengths, steerer.length_limit(decoding))]
+            for note in found if mapped else ():  # A sweep's candidates are not reported on.
+                log.warning(one_line(note))
+            notes += [f"{names[0]}: " * (len(inputs.batches) > 1) + note for note in batch.notes()] + found
+        return [run for group in runs.values() for run in group], maps, notes
 
     def _steerer(self, model: str | None) -> Steerer:
         if model not in self._held:
             self._held.clear()
             name, device = str(model or self.model), self.pieces.processes.device
-            checkpoint = storage.load(name, device, self.dtype).with_layout(self.layout)
-            self._digests[name] = digest_of_model(checkpoint)
+            checkpoint = storage.load(name, device, float_dtype(self.dtype))
+            checkpoint = checkpoint.with_layout(self.layout).with_decoding(self.decoding)
+            blueprint = self._blueprints[model] = checkpoint.blueprint
+            self.models[name] = blueprint.notes() | {"decoding": asdict(blueprint.decoding)}
+            self._digests[name], self.trained_on[name] = digest_of_model(checkpoint), blueprint.trained_on
             steerer = self._held[model] = Steerer(checkpoint, device, self.dtype, in_place=True)
-            self.models[name] = steerer.blueprint.notes() | {"device": str(steerer.device), "dtype": str(steerer.dtype)}
-            self.models[name] |= steerer.blueprint.parameter_counts()
+            self.models[name] |= {"device": str(steerer.device), "dtype": str(self.dtype)}
+            self.models[name] |= blueprint.parameter_counts()
         return self._held[model]
-
-    def _digest(self, name: str) -> str:
-        if name not in self._digests:
-            self._digests[name] = digest_of_model(storage.load(name, dtype=self.dtype, lender=True))
-        return self._digests[name]
 
 
 def measure(runs: Sequence[Run], metrics: Sequence[Metric], processes: Processes) -> None:
@@ -134,8 +175,32 @@ def versions() -> dict[str, str]:
     }
 
 
+@contextmanager
+def _blaming(setting: Setting) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"Setting {setting.name}: {error}") from error
+
+
+def _missed(settings: Sequence[Setting], batch: Batch) -> list[str]:
+    """A sentence for each knob that misses some examples, however many settings have it."""
+    counts = {knob: n for setting in settings for knob, n in setting.knobs.examples_missed(batch).items()}
+    return [
+        f"The {knob} misses {count:,} of {len(batch):,} examples, in which that segment is absent, empty or cut off."
+        for knob, count in counts.items()
+    ]
+
+
+def _unfinished(lengths: dict[str, list[int]], limit: int) -> list[str]:
+    """A sentence on the responses that reached the length limit, given the lengths of each setting's."""
+    counts = {name: (sum(length >= limit for length in each), len(each)) for name, each in lengths.items()}
+    listed = ", ".join(f"{count:,} of {total:,} in {name}" for name, (count, total) in counts.items() if count)
+    return [f"Responses that reached the limit of {limit:,} tokens (`max_new_tokens`): {listed}."] * bool(listed)
+
+
 def _responses(run: Run) -> Responses:
-    knowledge = [example.knowledge or None for example in run.examples]
+    knowledge = [unless_blank(example.knowledge) for example in run.examples]
     log_probs = run.target_log_probs or [None] * len(knowledge)
     return Responses(run.responses, [example.target for example in run.examples], knowledge, log_probs)
 

@@ -1,19 +1,20 @@
-"""An evaluation's folder. It never mixes the files of two runs, and is complete whenever it has `report.html`."""
+"""The folders of an evaluation and of a study. One never mixes two runs, and is complete if it has `report.html`."""
 
 import hashlib
 import json
 import logging
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from itertools import count
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote
 
 from filelock import FileLock, Timeout
 
-from seqknobs.files import atomic, write_text
-from seqknobs.scratch import scratch_folder, writing
+from seqknobs.errors import InputError
+from seqknobs.files import read_json, write_text
+from seqknobs.output_folder import OutputFolder, matching
+from seqknobs.scratch import writing
 from seqknobs_lab.report import csv_text, write_report
 from seqknobs_lab.responses import write_responses
 from seqknobs_lab.results import Results
@@ -22,61 +23,77 @@ from seqknobs_lab.settings import Setting
 log = logging.getLogger("seqknobs")
 
 PIECES = ".pieces"
-_OUTPUTS = ("responses.jsonl", "metrics.csv", "settings.json", "tables", "figures", "knobs", "report.html")
 _LONGEST_NAME = 200
 
 
+def _report_files(tables: Sequence[str], figures: Sequence[str]) -> list[str]:
+    written = [f"tables/{name}.{suffix}" for name in tables for suffix in ("csv", "md", "tex")]
+    return [*written, *(f"figures/{name}.pdf" for name in figures), "report.html"]
+
+
+_EVALUATION_FILES = [
+    *("responses.jsonl", "metrics.csv", "settings.json"),
+    *_report_files(["metrics", "significance", "sweep-[0-9]*"], ["trade-off", "sweep-[0-9]*"]),
+]
+_STUDY_FILES = _report_files(
+    ["table1", "table5", "table5-seeds", "models"], ["figure[123]", "figure[13]-mini", "pretraining"]
+)
+
+
+def evaluation_folder(out: Path, swept: Iterable[str] = ()) -> OutputFolder:
+    """`swept` names the settings whose chosen knobs will be written."""
+    return OutputFolder(out, [*map(_knobs_file, swept), *_EVALUATION_FILES], _unlisted_evaluation)
+
+
+def study_folder(out: Path) -> OutputFolder:
+    return OutputFolder(out, _STUDY_FILES, _unlisted_study)
+
+
 @contextmanager
-def reserved(out: Path) -> Iterator[None]:
+def reserved(folder: OutputFolder) -> Iterator[None]:
     """Evaluations into one folder take turns."""
-    lock = FileLock(out / ".lock")
+    lock = FileLock(folder.path / ".lock")
     with ExitStack() as held:
-        with writing(out):
+        with writing(folder.path):
             try:
                 held.enter_context(lock.acquire(timeout=0))
             except Timeout:
-                log.info("Waiting for another evaluation into %s to finish.", out)
+                log.info("Waiting for another evaluation into %s to finish.", folder.path)
                 held.enter_context(lock.acquire())
+        folder.check()
         yield
 
 
 def publish(results: Results, chosen: Sequence[Setting], out: Path) -> None:
-    """Nothing in `out` is touched until the new results, and a copy of the earlier ones, are written in full."""
-    with writing(out), scratch_folder(out) as scratch:
-        _write(results, chosen, new := scratch / "new")
-        if earlier := [out / name for name in _OUTPUTS if (out / name).exists()]:
-            _copy_aside(earlier, out)
-        for path in reversed(earlier):
-            path.rename(scratch / path.name)
-        for name in _OUTPUTS:
-            if (new / name).exists():
-                (new / name).rename(out / name)
+    with evaluation_folder(out).replacing(keep_earlier=True) as folder:
+        write_responses(folder / "responses.jsonl", results.runs)
+        for setting in chosen:
+            write_text(folder / _knobs_file(setting.name), setting.as_yaml())
+        rows = [(r.setting, r.seed, m.name, m.value(r.tallies[m.name])) for r in results.runs for m in results.metrics]
+        write_text(folder / "metrics.csv", csv_text([["setting", "seed", "metric", "value"], *rows]))
+        write_text(folder / "settings.json", json.dumps(results.provenance, indent=2))
+        write_report(results, folder)
     shutil.rmtree(out / PIECES, ignore_errors=True)
 
 
-def _write(results: Results, chosen: Sequence[Setting], folder: Path) -> None:
-    write_responses(folder / "responses.jsonl", results.runs)
-    for setting in chosen:
-        write_text(folder / "knobs" / f"{_file_name(setting.name)}.yaml", setting.as_yaml())
-    rows = [(r.setting, r.seed, m.name, m.value(r.tallies[m.name])) for r in results.runs for m in results.metrics]
-    write_text(folder / "metrics.csv", csv_text([["setting", "seed", "metric", "value"], *rows]))
-    write_text(folder / "settings.json", json.dumps(results.provenance, indent=2))
-    write_report(results, folder)
+def _unlisted_evaluation(out: Path) -> list[Path]:
+    with suppress(InputError):
+        settings = read_json(out / "settings.json")
+        if isinstance(settings, dict) and "Versions" in settings and {"Models", "Responses"} & settings.keys():
+            swept = settings["Knobs"] if "Selection" in settings else ()
+            return matching(out, [*map(_knobs_file, swept), *_EVALUATION_FILES])
+    return []
 
 
-def _copy_aside(paths: Sequence[Path], out: Path) -> None:
-    """Moving them one by one could be cut short, and leave neither place complete."""
-    folder = next(out / f"earlier-{n}" for n in count(1) if not (out / f"earlier-{n}").exists())
-    with atomic(folder) as copy:
-        copy.mkdir()
-        for path in paths:
-            (shutil.copytree if path.is_dir() else shutil.copy2)(path, copy / path.name)
-    log.info("Moved the earlier results to %s", folder)
+def _unlisted_study(out: Path) -> list[Path]:
+    page = out / "report.html"
+    ours = page.is_file() and b'href="tables/table1.csv"' in page.read_bytes()
+    return matching(out, _STUDY_FILES) if ours else []
 
 
-def _file_name(setting: str) -> str:
+def _knobs_file(setting: str) -> str:
     """Quoting takes nine bytes for a character of some scripts, and a file's name has 255."""
     name = quote(setting, safe="+")
-    if len(name) <= _LONGEST_NAME:
-        return name
-    return f"{name[:_LONGEST_NAME]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    if len(name) > _LONGEST_NAME:
+        name = f"{name[:_LONGEST_NAME]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    return f"knobs/{name}.yaml"

@@ -18,11 +18,11 @@ import numpy as np
 import torch
 from tqdm.auto import tqdm
 
-from seqknobs import Decoding, InputError, Steerer
+from seqknobs import InputError, Steerer
 from seqknobs.batch import HIDDEN, Batch
 from seqknobs.checkpoint import Checkpoint
 from seqknobs.files import atomic
-from seqknobs.steerer import Trial, full_batch
+from seqknobs.steerer import Trial
 from seqknobs_lab.processes import Processes
 
 log = logging.getLogger("seqknobs")
@@ -55,7 +55,6 @@ class Pieces:
 
     folder: Path
     processes: Processes
-    decoding: Decoding
     score: bool
     batch_size: int | None
 
@@ -64,10 +63,10 @@ class Pieces:
             raise InputError(f"`batch_size` is {self.batch_size}, but must be at least 1.")
 
     def run(self, steerer: Steerer, models: object, batch: Batch, trials: Sequence[Trial]) -> list[Generated]:
-        """As `Steerer.run`. `models` stands for the content of the steered model and of those that knobs name."""
+        """As `Steerer.run`, with the model's decoding. `models` stands for its content and that of those it borrows."""
         trials = [(knobs.drawn(seed), seed) for knobs, seed in trials]
-        common = digest(models, steerer.device.type, steerer.dtype, self.decoding, self.score, self.batch_size)
-        pieces = list(self._plan(batch, trials, common))
+        common = digest(models, steerer.device.type, steerer.dtype, steerer.blueprint.decoding, self.score, self.batch_size)
+        pieces = list(self._plan(steerer, batch, trials, common))
         if len(set(self.processes.gather(digest([piece.path.name for piece in pieces])))) > 1:
             raise InputError("The processes do not all have the same models, data, settings and library versions.")
         if kept := sum(piece.path.exists() for piece in pieces):
@@ -89,12 +88,11 @@ class Pieces:
                     generated[trial].log_probs[place] = row if len(row := next(log_probs)) else None
         return generated
 
-    def _plan(self, batch: Batch, trials: Sequence[Trial], common: str) -> Iterator[_Piece]:
+    def _plan(self, steerer: Steerer, batch: Batch, trials: Sequence[Trial], common: str) -> Iterator[_Piece]:
         # Contexts of like length go together, so that little of a batch is padding.
         order = (batch.segments != HIDDEN).sum(1).argsort(descending=True, stable=True)
-        device = self.processes.device
-        size = self.batch_size or full_batch(batch, len(trials), self.decoding, device)
-        size *= 1 if device.type == "cpu" else _GPU_BATCHES_IN_A_PIECE
+        size = self.batch_size or steerer.batch_size(batch, len(trials), steerer.blueprint.decoding)
+        size *= 1 if steerer.device.type == "cpu" else _GPU_BATCHES_IN_A_PIECE
         parts = [(places.tolist(), _digest_of_batch(batch[places])) for places in order.split(size)]
         for start in range(0, len(trials), _TRIALS_IN_A_PIECE):
             some = range(len(trials))[start : start + _TRIALS_IN_A_PIECE]
@@ -103,7 +101,8 @@ class Pieces:
 
     def _generate(self, steerer: Steerer, batch: Batch, trials: Sequence[Trial], piece: _Piece) -> Arrays:
         contexts, some = batch[torch.tensor(piece.places)], [trials[n] for n in piece.trials]
-        outcomes = steerer.run(contexts, some, self.decoding, self.score, self.batch_size, progress=False)
+        decoding = steerer.blueprint.decoding
+        outcomes = steerer.run(contexts, some, decoding, self.score, self.batch_size, progress=False, check=False)
         ids = [row for outcome in outcomes for row in outcome.ids]
         log_probs = [row for outcome in outcomes for row in outcome.log_probs]
         arrays = {

@@ -11,7 +11,7 @@ from typing import Any
 
 from jsonargparse import ArgumentError, ArgumentParser
 
-from seqknobs import Code, InputError, Knobs, Mix
+from seqknobs import Code, Decoding, InputError, Knobs, Mix
 from seqknobs.limits import CANDIDATES, RUNS
 from seqknobs_lab.arguments import bad_input_in
 from seqknobs_lab.shipped import find
@@ -31,6 +31,20 @@ class Setting:
 
     def as_yaml(self) -> str:
         return dump_yaml(asdict(self.knobs))
+
+
+def seeds_that_matter(knobs: Knobs, decoding: Decoding, seeds: Sequence[int]) -> list[int]:
+    """Only the first seed, if neither tokens nor phrases are drawn at random."""
+    greedy = decoding.temperature == 0 or decoding.top_k == decoding.num_beams == 1
+    return list(seeds[:1] if greedy and not (knobs.code and knobs.code.sample) else seeds)
+
+
+def check_paths(settings: Mapping[str, Any], paths: Paths) -> None:
+    """A short name that no setting uses is most likely a typo."""
+    for short in (short for short, path in paths.items() if path not in (None, short)):
+        without = {name: path for name, path in paths.items() if name != short}
+        if all(_combinations(*item, paths) == _combinations(*item, without) for item in settings.items()):
+            raise InputError(f"No setting uses the name {short} of --paths.{short}. Check its spelling, or drop it.")
 
 
 def check_runs(settings: Mapping[str, Any], paths: Paths, seeds: Sequence[int]) -> None:
@@ -57,7 +71,8 @@ def candidates(name: str, given: Mapping[str, Any] | str | None, paths: Paths) -
         except (ArgumentError, ValueError) as error:
             raise InputError(f"Setting {name}: {bad_input_in(error) or error}") from error
         settings[label] = Setting(label, knobs, model)
-    return list(settings.values())
+    # Of all combinations, some may have `guidance` with nothing to strengthen.
+    return [setting for setting in settings.values() if not setting.knobs.idle_knob] or list(settings.values())
 
 
 def _without_nulls(node: Any, kind: Any) -> Any:
