@@ -1,5 +1,6 @@
 """Topical-Chat, or a user's examples, in the layout of the model that reads them."""
 
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -7,14 +8,17 @@ import torch
 from lightning import LightningDataModule, Trainer
 from torch import Tensor
 
+from datamodules.conversations import with_conversations
 from datamodules.loader import Lesson, Loader, TrainingLoader, batch_count, own_share, shuffled
-from datamodules.splits import Splits, spread
+from datamodules.splits import Splits, overlap_note, spread
 from seqknobs import InputError
 from seqknobs.batch import Batch
-from seqknobs.examples import Example
+from seqknobs.examples import Example, unless_blank
 from seqknobs.model.transformer import IGNORED
 from seqknobs.steerer import full_batch
 from seqknobs.trained_on import record_of
+
+log = logging.getLogger("seqknobs")
 
 
 class DialogueData(LightningDataModule):
@@ -35,7 +39,8 @@ class DialogueData(LightningDataModule):
                 downloaded.
             batch_size: For each device. By default 20, and in `predict` as many as keep the device busy.
             valid_split: For validation and the probe. `valid` is valid_freq in Topical-Chat.
-            test_split: For `test` and `predict`. `test` is test_freq in Topical-Chat.
+            test_split: For `test` and `predict`. `test` is test_freq in Topical-Chat, and in one file all the
+                examples that the model did not train on.
             limit: Use only this many examples of each split, spread evenly over it.
         """
         super().__init__()
@@ -44,26 +49,41 @@ class DialogueData(LightningDataModule):
         self.splits, self.batch_size, self.limit = Splits(root), batch_size or 20, limit
         self.predict_batch_size = batch_size
         self.names = {"train": "train", "valid": valid_split, "test": test_split}
+        self._reported: dict[str, list[Example]] = {}
 
     @property
     def module(self) -> Any:
         return self.trainer.lightning_module
 
     def examples(self, stage: str) -> list[Example]:
-        return spread(self.splits.read(self.names[stage]), self.limit)
+        """Those of `train`, `valid` or `test`. Outside `fit`, they depend on what the model trained on."""
+        return self._reported.get(stage) or spread(self.splits.read(self.names[stage]), self.limit)
 
     def trained_on(self, earlier: str | None, model: str | None) -> str:
         """`Blueprint.trained_on` after training on this data. `earlier` is that of `model`, where training starts."""
+        if earlier is None and model:
+            earlier = self.splits.recovered_record(model)
         return record_of(self.splits.read("train"), earlier)
 
     def setup(self, stage: str) -> None:
+        self._reported.clear()
         for needed in {"fit": ("train", "valid"), "validate": ("valid",), "test": ("test",)}.get(stage, ()):
             for example in self.examples(needed):
                 if example.target is None:
                     raise InputError(
-                        f"Example {example.id} of the split {self.names[needed]} has no `target`. "
-                        "To train on whole conversations, call their list `dialogue` in place of `turns`."
+                        f"Example {example.id} of the split {self.names[needed]} has no `target`, or an empty one."
+                        + " To train on whole conversations, call their list `dialogue` in place of `turns`."
+                        * (example.turns is not None)
                     )
+                if needed == "train" and example.source and unless_blank(example.knowledge):
+                    raise InputError(
+                        f"Example {example.id} has `knowledge` beside its `source`, where the model would not see it. "
+                        'Make it a segment, as in "source": {"question": ..., "knowledge": ...}, or remove it.'
+                    )
+        if stage == "fit":
+            trained = {example.content_key for example in self.examples("train")}
+            for note in overlap_note(self.examples("valid"), self.names["valid"], trained, "the split train"):
+                log.warning(note)
 
     def train_dataloader(self) -> Loader:
         data, trainer = self._encoded("train"), self.trainer
@@ -81,13 +101,14 @@ class DialogueData(LightningDataModule):
         return TrainingLoader(batch_count(trainer, len(data), self.batch_size), lesson, trainer)
 
     def val_dataloader(self) -> Loader:
-        return self._in_order(self._encoded("valid"), self.batch_size, self._for_every_member)
+        data = self._encoded("valid") if self.trainer.state.fn == "fit" else self._unseen("valid")
+        return self._in_order(data, self.batch_size, self._for_every_member)
 
     def test_dataloader(self) -> Loader:
-        return self._in_order(self._encoded("test"), self.batch_size, self._for_every_member)
+        return self._in_order(self._unseen("test"), self.batch_size, self._for_every_member)
 
     def predict_dataloader(self) -> Loader:
-        data = self._encoded("test")
+        data = self._unseen("test")
         size = self.predict_batch_size or full_batch(data, 1, self.module.decoding, self.trainer.strategy.root_device)
         return self._in_order(data, size, lambda data, rows: (rows.tolist(), data[rows]))
 
@@ -97,6 +118,16 @@ class DialogueData(LightningDataModule):
 
     def _encoded(self, stage: str) -> Batch:
         return self.module.blueprint.encode(self.examples(stage))
+
+    def _unseen(self, stage: str) -> Batch:
+        """The split to report on. The model has to be loaded by now, since it says what it trained on."""
+        module, name = self.module, self.names[stage]
+        paths = [str(self.trainer.ckpt_path or member.pretrained) for member in module.members]
+        splits = self.splits.unseen_by({p: b.trained_on for p, b in zip(paths, module.blueprints, strict=True)})
+        self._reported[stage] = spread(with_conversations(splits.read(name)), self.limit)
+        for note in splits.training_notes(name, self._reported[stage]):
+            log.warning(note)
+        return self._encoded(stage)
 
     def _for_every_member(self, data: Batch, rows: Tensor) -> Lesson:
         members = len(self.module.members)

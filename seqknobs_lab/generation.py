@@ -127,7 +127,9 @@ class Generator:
             outcomes = self.pieces.run(steerer, [versions(), *(self._digests[name] for name in names)], batch, trials)
             lengths: dict[str, list[int]] = {name: [] for name in listed}
             for (name, seed), outcome in zip(pairs, outcomes, strict=True):
-                runs[name].append(Run(name, seed, examples, steerer.vocabulary.decode(outcome.ids), {}, outcome.log_probs))
+                runs[name].append(
+                    Run(name, seed, examples, steerer.vocabulary.decode(outcome.ids), {}, outcome.log_probs)
+                )
                 lengths[name] += map(len, outcome.ids)
                 if seed == seeds[0] and name in [setting.name for setting in settings[:mapped]]:
                     for n, ids in enumerate(outcome.ids[:_MAPPED_CONTEXTS]):

@@ -87,7 +87,7 @@ def _unlisted_evaluation(out: Path) -> list[Path]:
 
 def _unlisted_study(out: Path) -> list[Path]:
     page = out / "report.html"
-    ours = page.is_file() and b'href="tables/table1.csv"' in page.read_bytes()
+    ours = page.is_file() and b"<h1>Study of pre-training objectives</h1>" in page.read_bytes()
     return matching(out, _STUDY_FILES) if ours else []
 
 

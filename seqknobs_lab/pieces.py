@@ -65,7 +65,9 @@ class Pieces:
     def run(self, steerer: Steerer, models: object, batch: Batch, trials: Sequence[Trial]) -> list[Generated]:
         """As `Steerer.run`, with the model's decoding. `models` stands for its content and that of those it borrows."""
         trials = [(knobs.drawn(seed), seed) for knobs, seed in trials]
-        common = digest(models, steerer.device.type, steerer.dtype, steerer.blueprint.decoding, self.score, self.batch_size)
+        common = digest(
+            models, steerer.device.type, steerer.dtype, steerer.blueprint.decoding, self.score, self.batch_size
+        )
         pieces = list(self._plan(steerer, batch, trials, common))
         if len(set(self.processes.gather(digest([piece.path.name for piece in pieces])))) > 1:
             raise InputError("The processes do not all have the same models, data, settings and library versions.")

@@ -98,7 +98,7 @@ def test_a_sweep_chooses_on_validation_and_writes_knobs_that_predict_takes(model
         "plain": {},
         "tuned": {"bias": {"knowledge": [0, 30, {0: 0, 3: 90}]}, "mix": [None, {"model": "pretrained"}]},
     }
-    select = {"target": "length", "limits": {"ppl_r": {"max": 1.5, "of": "ratio"}}}
+    select = {"target": "length", "goal": "max", "limits": {"ppl_r": {"max": 1.5, "of": "ratio"}}}
     options = [
         "--model",
         model,
@@ -206,7 +206,7 @@ def test_lists_sweep_unless_the_knob_takes_a_list():
         (["--batch_size=0"], "`batch_size` is 0"),
         (["--trainer.devices=0"], "`devices` 0"),
         (["--devices=[0,1]"], r"`devices` \[0, 1\]"),
-        (["--settings={a: {guidance: [0, 1]}}", "--select={target: length, split: test}"], "overlap"),
+        (["--settings={a: {self_bias: [0, 1]}}", "--select={target: ppl_r, split: test}"], "overlap"),
     ],
 )
 def test_bad_input_is_refused_before_anything_is_written(model, data, tmp_path, options, cause):

@@ -35,4 +35,5 @@ settings:
 metrics: [question_rate]
 split: test*
 limit: 100
+skip_closing_turns: 4
 alpha: 0.001

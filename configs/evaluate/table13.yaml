@@ -33,4 +33,5 @@ settings:
 metrics: [propq_per_response, setq_per_response, choiceq_per_response, feedback_per_response]
 split: test*
 limit: 100
+skip_closing_turns: 4
 alpha: 0.001

@@ -11,4 +11,5 @@ settings:
 metrics: [positive_probability]
 split: test*
 limit: 100
+skip_closing_turns: 4
 alpha: 0.001

@@ -12,4 +12,5 @@ settings:
 metrics: [question_rate, questions_per_response]
 split: test*
 limit: 100
+skip_closing_turns: 4
 alpha: 0.001
