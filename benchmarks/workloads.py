@@ -71,7 +71,7 @@ def job(options: Options, model: str, decoding: str, count: int) -> Job:
     exact = replace(DECODINGS[decoding], min_new_tokens=options.tokens, max_new_tokens=options.tokens)
     vocabulary, ids = blueprint.vocabulary, blueprint.encode(examples).input_ids.tolist()
     prefix, *tokens = ([str(vocabulary.tokenizer.id_to_token(n)) for n in row] for row in [vocabulary.prefix, *ids])
-    return Job(examples, exact, ids, tokens, prefix, exact.for_transformers(vocabulary, blueprint.start))
+    return Job(examples, exact, ids, tokens, prefix, blueprint.with_decoding(exact).generation_config())
 
 
 @cache

@@ -59,7 +59,7 @@ class TextData(LightningDataModule):
             self._new = Corpus.prepare(self.root, None, vocabulary_size, self.block_tokens, self.held_out, self.limit)
         return self._new
 
-    def _corpus_for(self, vocabulary: Vocabulary) -> Corpus:
+    def corpus_for(self, vocabulary: Vocabulary) -> Corpus:
         for corpus in (self._new, self._given):
             if corpus and corpus.vocabulary.describe() == vocabulary.describe():
                 return corpus
@@ -143,7 +143,7 @@ class TextData(LightningDataModule):
         for objective in objectives:
             objective.check(controls, self.block_tokens)
         noise = _Noise(objectives, [member.seed for member in module.members], controls)
-        return self._corpus_for(blueprint.vocabulary), noise
+        return self.corpus_for(blueprint.vocabulary), noise
 
 
 class _Noise:

@@ -68,7 +68,10 @@ class Denoiser(Learner):
                 raise InputError(f"{pretrained} has a vocabulary for each side, so it cannot learn to denoise.")
         else:
             start = self.mini.build(self.data.new_corpus(self.mini.vocabulary).vocabulary)
-        return start.for_training(Layout("plain"), Variant(), self.dropout)
+        return start.for_training(Layout("plain"), Variant(), self.dropout, pretraining=True)
+
+    def data_checksums(self) -> dict[str, str]:
+        return {"the corpus's text or its division into blocks": self.data.corpus_for(self.blueprint.vocabulary).key}
 
     def validation_sums(self, lesson: Lesson) -> dict[str, Tensor]:
         """`encoder_gain` is what the loss rises by when each block gets its neighbour's input."""

@@ -10,16 +10,17 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from lightning import LightningModule
+from lightning import Callback, LightningModule
 from lightning.pytorch.loggers import TensorBoardLogger
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
 from datamodules.loader import Lesson, run_seed
 from datamodules.members import Member
+from lightning_modules.folders import run_folder
 from lightning_modules.recipe import Recipe, clip
 from lightning_modules.replay import CompiledLayers, Replay, worth_compiling
-from lightning_modules.watched import Watched, run_folder
+from lightning_modules.watched import Watched
 from seqknobs import InputError, storage
 from seqknobs.checkpoint import Blueprint, Checkpoint
 from seqknobs.model.stacking import stack
@@ -70,6 +71,15 @@ class Learner(LightningModule):
         if len(self.members) == 1:
             return Checkpoint(self.blueprint, self.model)
         return self.blueprints[member].build({name: w[member].clone() for name, w in self.model.state_dict().items()})
+
+    def data_checksums(self) -> dict[str, str]:
+        """For each part of the data, by a name to show the user. A resume refuses other ones."""
+        return {}
+
+    def configure_callbacks(self) -> list[Callback]:
+        from callbacks.essentials import prepare  # Not at the top, as the callbacks import these modules.
+
+        return prepare(self.trainer)
 
     def setup(self, stage: str) -> None:
         if not hasattr(self, "model") and not (self.restoring and len(self.members) == 1):

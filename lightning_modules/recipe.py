@@ -1,5 +1,6 @@
 """The optimizer and its schedule."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -28,6 +29,11 @@ class Recipe:
         return torch.optim.AdamW(trained, self.learning_rate, weight_decay=self.weight_decay, fused=fused)
 
     def factor(self, step: int, steps: float) -> float:
+        if 0 < self.warmup_steps < 1 and steps == math.inf:
+            raise InputError(
+                f"`warmup_steps` is {self.warmup_steps}, a share of the run, but the run has no last step. "
+                "Give a number of steps, or `max_steps` or `max_epochs`."
+            )
         warmup = round(self.warmup_steps * steps if 0 < self.warmup_steps < 1 else self.warmup_steps)
         return (step + 1) / warmup if step < warmup else max(0.0, 1 - (step - warmup) / max(1, steps - warmup))
 
