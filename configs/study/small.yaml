@@ -1,5 +1,6 @@
 # The ten conditions on about 200 books and 25,000 dialogue examples, sized for about 20 minutes of one H100.
-# Give --corpus and --data. The rates are higher than the paper's, to make up for the fewer steps.
+# Give --corpus and --data. Pre-training has a higher rate than the paper's, to make up for the fewer steps.
+# Fine-tuning keeps the paper's, since a higher one wears away what the objectives differ in.
 conditions:
   no_pt: {}
   mlm_ps: {objective: mlm_ps}
@@ -19,7 +20,7 @@ pretrain:
   valid_every: 2000
 finetune:
   epochs: 8
-  learning_rate: 1.0e-3
+  learning_rate: 6.25e-5
   warmup_steps: 0.1
   probe_share: 0.05
 evaluate:

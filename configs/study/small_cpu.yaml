@@ -1,6 +1,6 @@
 # Goes after small.yaml, and shrinks it to about two hours of one CPU core that has bfloat16:
 # two layers a side for six, half the vocabulary, short blocks, and one epoch of fine-tuning.
-precision: bf16-mixed
+precision: auto
 mini: {layers: 2, vocabulary: 2048}
 pretrain:
   steps: 4000

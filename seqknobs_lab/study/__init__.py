@@ -17,4 +17,4 @@ def main(arguments: list[str]) -> Any:
     from seqknobs_lab.study.runner import Runner
 
     runner = Runner(study)
-    return print(runner.describe()) if study.dry_run else runner.run()
+    return runner.dry_run() if study.dry_run else runner.run()

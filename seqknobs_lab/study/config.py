@@ -125,11 +125,13 @@ class Study:
         side_by_side: The most mini models to train at once on a device. By default 30 on a GPU, and 1 on a CPU,
             which gains nothing from it.
         accelerator: By default cuda if there is a GPU.
-        devices: As in Lightning. Each gets its own models.
+        devices: As in Lightning. Each gets its own models. By default one, or those of torchrun or SLURM.
         num_nodes: As in Lightning.
-        precision: Of training. By default bf16-mixed on a GPU and 32-true on a CPU.
-        cuda_graph: On a GPU, replay each whole training step as a CUDA graph.
-        dry_run: Print the plan, and do nothing.
+        precision: Of training, the probe and evaluation. `auto` is bf16-mixed where the hardware has bfloat16, and else
+            32-true. By default `auto` on a GPU and 32-true on a CPU.
+        cuda_graph: On a GPU, replay each whole training step as a CUDA graph, and compile the layers of a long run.
+        dry_run: Print what is left to do, and how long that will take at rates that are measured on this device.
+            Nothing is written to `out`.
     """
 
     out: str
@@ -145,9 +147,9 @@ class Study:
     min_encoder_gain: float = 0.5
     side_by_side: int | None = None
     accelerator: Literal["cpu", "cuda"] | None = None
-    devices: int | list[int] | Literal["auto"] = "auto"
-    num_nodes: int = 1
-    precision: Literal["32-true", "bf16-mixed"] | None = None
+    devices: int | list[int] | Literal["auto"] | None = None
+    num_nodes: int | None = None
+    precision: Literal["32-true", "bf16-mixed", "auto"] | None = None
     cuda_graph: bool = True
     dry_run: bool = False
 

@@ -12,13 +12,17 @@ from filelock import FileLock, Timeout
 from lightning.pytorch.utilities import rank_zero_only
 
 from datamodules.corpus import Corpus
+from seqknobs.devices import choose_precision
+from seqknobs.scratch import scratch_folder, writing
 from seqknobs_lab.generation import versions
+from seqknobs_lab.launchers import launched_processes
 from seqknobs_lab.processes import Processes
 from seqknobs_lab.quiet import quieten_lightning
 from seqknobs_lab.report.study import study_summary, write_study_report
 from seqknobs_lab.report.study_conditions import best_encoder_gain
 from seqknobs_lab.study.config import Study
 from seqknobs_lab.study.fingerprints import fingerprint
+from seqknobs_lab.study.forecast import Forecast, forecast
 from seqknobs_lab.study.plan import STAGES, Job, plan
 from seqknobs_lab.study.results import StudyResults, Trained
 from seqknobs_lab.study.stages import Stages
@@ -30,29 +34,42 @@ class Runner:
     def __init__(self, study: Study) -> None:
         quieten_lightning()
         self.study, self.out = study, Path(study.out)
-        self.processes = Processes(study.accelerator, study.devices, study.num_nodes)
-        on_gpu = self.processes.device.type == "cuda"
-        self.stages = Stages(study, self.processes.device, study.precision or ("bf16-mixed" if on_gpu else "32-true"))
-        self.side_by_side = study.side_by_side or (30 if on_gpu else 1)
-        self.splits = self.stages.splits
-        names = {"train": ["train"], "valid": ["valid"], "test": self.splits.matching(study.evaluate.split)}
-        examples = {role: [e for name in group for e in self.splits.read(name)] for role, group in names.items()}
-        self.jobs = plan(study, self.stages.precision, self._corpus_key(), examples)
+        devices, nodes = launched_processes()
+        self.processes = Processes(study.accelerator, study.devices or devices, study.num_nodes or nodes)
+        device = self.processes.device
+        precision = study.precision or ("auto" if device.type == "cuda" else "32-true")
+        self.stages = Stages(study, device, choose_precision(device) if precision == "auto" else precision)
+        self.side_by_side = study.side_by_side or (30 if device.type == "cuda" else 1)
+        self.splits, tested = self.stages.splits, self.stages.test_splits
+        examples = {name: self.splits.read(name) for name in ("train", "valid")}
+        examples["test"] = [e for name in tested.matching(study.evaluate.split) for e in tested.read(name)]
+        if not study.dry_run:
+            self._check_folder()
+        self.corpus_key = self._corpus_key()
+        self.jobs = plan(study, self.stages.precision, self.corpus_key, examples)
 
-    def describe(self) -> str:
-        lines = []
+    def dry_run(self) -> Forecast | None:
+        """Prints what is left to do and how long it will take, in the first process."""
+        if not self.processes.first:
+            return None
+        pending: dict[str, list[list[Job]]] = {}
         for stage in STAGES:
             jobs = [job for job in self.jobs if job.stage == stage]
-            lines.append(f"{stage}: {sum(not job.done for job in jobs)} of {len(jobs)} to do")
+            print(f"{stage}: {sum(not job.done for job in jobs)} of {len(jobs)} to do")
             for group in self._groups(stage):
-                if pending := [f"{job.condition} seed {job.seed}" for job in group if not job.done]:
-                    lines.append(f"  {', '.join(pending)}")
-        return "\n".join(lines)
+                if left := [job for job in group if not job.done]:
+                    pending.setdefault(stage, []).append(left)
+                    print(f"  {_names(left)}")
+        if not pending:
+            return None
+        print(f"\nTiming a little of each stage on {self.processes.device}, in {self.stages.precision}.", flush=True)
+        ready = not self.study.has_minis or self.corpus_key is not None
+        print(found := forecast(self.stages, pending, self.processes.count, ready))
+        return found
 
     def run(self) -> StudyResults | None:
         """The results, in the first process."""
-        for name in dict.fromkeys(job.condition for job in self.jobs if not job.done):
-            self.stages.check(self.study.conditions[name])
+        self.stages.check(job for job in self.jobs if not job.done)
         self.processes.launch()
         rank_zero_only.rank = 0  # type: ignore[attr-defined]
         for stage in STAGES:
@@ -66,6 +83,10 @@ class Runner:
         write_study_report(results, self.out)
         print(f"{study_summary(results)}\n\nReport: {(self.out / 'report.html').resolve()}")
         return results
+
+    def _check_folder(self) -> None:
+        with writing(self.out), scratch_folder(self.out):
+            pass
 
     def _corpus_key(self) -> str | None:
         study, settings = self.study, self.study.pretrain
@@ -99,7 +120,7 @@ class Runner:
                     if not job.done and job.after and (failure := job.after.result["failure"]):
                         job.finish(failure)
                 if pending := [job for job in group if not job.done]:
-                    log.info("%s: %s", group[0].stage, ", ".join(f"{job.condition} seed {job.seed}" for job in pending))
+                    log.info("%s: %s", group[0].stage, _names(pending))
                     getattr(self.stages, group[0].stage)(pending)
                     shutil.rmtree(self.stages.scratch(pending), ignore_errors=True)
         except Timeout:
@@ -124,9 +145,13 @@ class Runner:
             )
 
     def _provenance(self) -> dict[str, object]:
-        data = [
-            self.splits.describe(name) for name in ("train", "valid", *self.splits.matching(self.study.evaluate.split))
-        ]
+        tested = self.stages.test_splits
+        data = [self.splits.describe("train"), self.splits.describe("valid")]
+        data += map(tested.describe, tested.matching(self.study.evaluate.split))
         config = asdict(self.study) | {"precision": self.stages.precision}
         config["evaluate"]["metrics"] = [getattr(metric, "name", metric) for metric in self.study.evaluate.metrics]
         return {"Config": config, "Data": data, "Versions": versions()}
+
+
+def _names(jobs: Sequence[Job]) -> str:
+    return ", ".join(f"{job.condition} seed {job.seed}" for job in jobs)

@@ -1,11 +1,11 @@
 """The work of each stage, for a group of jobs on one device."""
 
 import shutil
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from lightning import Callback, LightningDataModule, Trainer
@@ -21,7 +21,7 @@ from datamodules.splits import Splits
 from datamodules.text import TextData
 from lightning_modules import Denoiser, FineTuner
 from lightning_modules.learner import Diverged, Learner
-from seqknobs import Layout, Steerer, storage
+from seqknobs import Steerer, storage
 from seqknobs.variant import Variant
 from seqknobs_lab.evaluation import Evaluation
 from seqknobs_lab.quiet import unlogged
@@ -47,6 +47,15 @@ class Stages:
         return Splits(self.study.data)
 
     @cached_property
+    def test_splits(self) -> Splits:
+        """Of a single data file, only what the study does not train on."""
+        return self.splits.after_training()
+
+    @property
+    def dtype(self) -> Literal["bfloat16", "float32"]:
+        return "bfloat16" if self.precision == "bf16-mixed" else "float32"
+
+    @cached_property
     def text(self) -> TextData:
         shared = ("batch_size", "block_tokens", "held_out", "valid_blocks", "limit")
         return TextData(str(self.study.corpus), **{name: getattr(self.study.pretrain, name) for name in shared})
@@ -55,8 +64,12 @@ class Stages:
     def corpus(self) -> Corpus:
         return self.text.new_corpus(self.study.mini.vocabulary)
 
-    def check(self, condition: Condition) -> None:
+    def check(self, jobs: Iterable[Job]) -> None:
         """Raises now what the later stages would raise after hours, by taking one example through them."""
+        for condition in dict.fromkeys(replace(self.condition(job), objective=None) for job in jobs):
+            self._check(condition)
+
+    def _check(self, condition: Condition) -> None:
         _, data, _ = self.finetuner(condition, None)
         data.setup("fit")
         evaluation = self.evaluation(condition)
@@ -64,7 +77,7 @@ class Stages:
         evaluation.prepared_metrics(examples, scored=True)
         public = condition.pretrained
         start = storage.load(public) if public else self.study.mini.build(self.corpus.vocabulary)
-        steerer = Steerer(start.for_training(Layout.of(self.study.finetune.layout), Variant()), "cpu")
+        steerer = Steerer(start.for_training(self.study.finetune.layout, Variant()), "cpu")
         with unlogged():  # The stages report their own cuts.
             batch = steerer.blueprint.encode(examples[:1])
         trials = [(knobs.listed(self.splits.questions), 0) for knobs in KEW2023.values()]
@@ -127,10 +140,11 @@ class Stages:
                 )
             job.finish(_failure("fine-tuning", watched.diverged_by), validations=watched.validations, probe=curves)
 
-    def evaluation(self, condition: Condition) -> Evaluation:
+    def evaluation(self, condition: Condition, job: Job | None = None) -> Evaluation:
         given = self.study.evaluate
         evaluation = Evaluation(
-            out=self.study.out,
+            out=str(job.folder) if job else self.study.out,
+            model=str(job.after.checkpoint) if job and job.after else None,
             data=self.study.data,
             split=given.split,
             limit=given.limit,
@@ -140,16 +154,14 @@ class Stages:
             metrics=[*ATTRIBUTES.values(), *(name for name in given.metrics if name not in ATTRIBUTES.values())],
             alpha=self.study.alpha,
             device=str(self.device),
+            dtype=self.dtype,
         )
-        evaluation.splits = self.splits
+        evaluation.splits = self.test_splits
         return evaluation
 
     def evaluate(self, jobs: Sequence[Job]) -> None:
         for job in jobs:
-            assert job.after
-            evaluation = self.evaluation(self.condition(job))
-            evaluation.out, evaluation.model = str(job.folder), str(job.after.checkpoint)
-            results = evaluation.run()
+            results = self.evaluation(self.condition(job), job).run()
             values: dict[str, dict[str, list[float]]] = {}
             for run in results.runs:
                 for metric in results.metrics:
@@ -183,7 +195,7 @@ class Stages:
             logger=False,
             callbacks=[*callbacks, Checkpoints(), TQDMProgressBar(refresh_rate=10)],
             num_sanity_val_steps=0,
-            log_every_n_steps=10,
+            log_every_n_steps=50,
             enable_model_summary=False,
             **length,
         )
