@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from seqknobs.batch import Batch
+from seqknobs.characters import with_characters
 from seqknobs.decoding import GREEDY, Decoding, DecodingChanges
 from seqknobs.errors import InputError
 from seqknobs.examples import Example
@@ -168,7 +169,9 @@ class Blueprint:
     @cached_property
     def text_vocabulary(self) -> Vocabulary:
         """The vocabulary as the layout uses it for examples, phrases and responses."""
-        return self.vocabulary
+        return (
+            self.vocabulary.with_markers(self.config["vocab_size"]) if self.layout.name == "plain" else self.vocabulary
+        )
 
     @property
     def prompt(self) -> list[int]:
@@ -215,9 +218,8 @@ class Checkpoint:
     ) -> "Checkpoint":
         """Takes this one's weights over, with the tokens that `layout` and `texts` need, and `variant`'s decoder."""
         old, weights = self.blueprint.with_layout(layout), self.model.state_dict()
-        vocabulary = (
-            old.vocabulary.with_speakers() if old.layout.name == "hazarika2021" else old.vocabulary
-        ).with_eos()
+        vocabulary = with_characters(old.text_vocabulary, texts) or old.vocabulary
+        vocabulary = (vocabulary.with_speakers() if old.layout.name == "hazarika2021" else vocabulary).for_labels()
         sizes = {"vocab_size": len(vocabulary.source), "decoder_vocab_size": len(vocabulary)}
         config = old.config | {key: max(old.config[key], size) for key, size in sizes.items() if key in old.config}
         if old.mini:  # Kew & Sennrich's has activation dropout in fine-tuning only.

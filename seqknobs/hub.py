@@ -6,6 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from seqknobs.errors import InputError
+from seqknobs.files import read_json
+
+_TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json", "vocab.json", "special_tokens_map.json")
 
 
 class ModelFiles:
@@ -24,18 +27,55 @@ class ModelFiles:
         where = "" if Path(self.name).is_dir() else ", or the hub cannot be reached"
         raise InputError(f"Cannot load the model {self.name}: it has no {' or '.join(files)}{where}.")
 
+    def json(self, file: str) -> dict[str, Any]:
+        path = self[file]
+        try:
+            if not isinstance(content := read_json(path), dict):
+                raise InputError(f"{path} holds no JSON object.")
+        except InputError as error:
+            raise InputError(f"{error} This file of the model is damaged: download or copy it again.") from error
+        return content
+
     def find(self, file: str) -> Path | None:
         if Path(self.name).is_dir():
             return path if (path := Path(self.name, file)).is_file() else None
         from huggingface_hub import errors, hf_hub_download
 
-        try:
-            return Path(hf_hub_download(self.name, file))
-        except errors.EntryNotFoundError:
-            return None
-        except (OSError, ValueError) as error:
-            reason = str(error).strip().splitlines()[0]
-            raise InputError(f"Cannot load the model {self.name}, as a folder or from the hub: {reason}") from error
+        with loading(f"the model {self.name}"):
+            try:
+                return Path(hf_hub_download(self.name, file))
+            except errors.EntryNotFoundError:
+                return None
+
+
+@contextmanager
+def loading(what: str) -> Iterator[None]:
+    """Turns a failure to download or parse a model's files into an `InputError` with its cause and remedy."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # `tokenizers` raises a bare Exception for a file that it cannot parse.
+        raise InputError(f"Cannot load {what}: {_explained(error)}") from error
+
+
+def _explained(error: BaseException) -> str:
+    from huggingface_hub import errors
+
+    log_in = "log in with `hf auth login`, or set HF_TOKEN"
+    causes = [error]
+    while cause := causes[-1].__cause__:  # transformers wraps the hub's errors.
+        causes.append(cause)
+    if any(isinstance(cause, errors.GatedRepoError) for cause in causes):
+        return f"it is gated. Ask for access on its page on the Hugging Face hub, then {log_in}."
+    if any(isinstance(cause, errors.RepositoryNotFoundError) for cause in causes):
+        return f"there is no such folder, and the hub shows no such model. Check the name; if it is private, {log_in}."
+    reason = str(error).strip().split("\n")[0].rstrip(".")
+    if any(isinstance(cause, errors.HfHubHTTPError) for cause in causes):
+        return f"there is no such folder, and the hub answered: {reason}. Check the name, or {log_in}."
+    if isinstance(error, OSError | errors.HFValidationError):
+        return f"{reason}."
+    return f"{reason} ({type(error).__name__}). If one of its files is damaged, download or copy it again."
 
 
 @contextmanager
@@ -58,7 +98,14 @@ def quiet_transformers() -> Iterator[None]:
 def load_tokenizer(name: str, **options: Any) -> Any:
     from transformers import AutoTokenizer
 
-    tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False, **options)
+    with loading(f"the tokenizer of {name}"):
+        try:
+            tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False, **options)
+        except Exception:
+            files = ModelFiles(name)
+            for file in filter(files.find, _TOKENIZER_FILES):  # transformers does not say which one is damaged.
+                files.json(file)
+            raise
     # Given a folder with no tokenizer, transformers makes one that knows no words.
     if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
         raise InputError(f"{name} has no tokenizer. Save one into it with `tokenizer.save_pretrained`.")

@@ -9,9 +9,11 @@ from typing import Literal, get_args
 
 import torch
 
-from seqknobs.batch import FIRST_NAMED, HIDDEN, UNBIASED, Batch, padded
+from seqknobs.batch import FIRST_NAMED, HIDDEN, UNBIASED, UNKNOWN, Batch, padded
+from seqknobs.characters import check_inputs, count_unknown
 from seqknobs.errors import InputError
 from seqknobs.examples import Example, split_speaker
+from seqknobs.limits import SEQUENCE_TOKENS
 from seqknobs.model.transformer import IGNORED
 from seqknobs.randomness import key_of
 from seqknobs.vocabulary import SPEAKERS, Vocabulary
@@ -81,6 +83,9 @@ class Layout(LayoutChanges):
     def encode(self, examples: Sequence[Example], vocabulary: Vocabulary, start: int, positions: int | None) -> Batch:
         """`start` is the decoder's first input, and `positions` the model's limit. Cuts are counted and logged."""
         names, cut = self.segments(examples), _Cutter()
+        inputs, targets = [(f"Example {e.id}", _inputs(e)) for e in examples], [e.target or "" for e in examples]
+        cut.counts[f"{UNKNOWN} in inputs"] = check_inputs(vocabulary.source, inputs)
+        cut.counts[f"{UNKNOWN} in targets"] = count_unknown(vocabulary, targets)
         if self.name == "plain":
             rows = list(self._plain_rows(examples, names, vocabulary.source, cut))
         else:
@@ -89,15 +94,11 @@ class Layout(LayoutChanges):
         room = limit and limit - len(vocabulary.wrap([]))
         labels = [
             [] if example.target is None else vocabulary.wrap(cut(ids, room, "targets"))
-            for example, ids in zip(examples, vocabulary.encode([e.target or "" for e in examples]), strict=True)
+            for example, ids in zip(examples, vocabulary.encode(targets), strict=True)
         ]
         for example, (ids, _), target in zip(examples, rows, labels, strict=True):
-            for part, length in (("source", len(ids)), ("target", len(target))):
-                if positions and length > positions:
-                    raise InputError(
-                        f"Example {example.id}: its {part} has {length:,} tokens, but the model has {positions:,} "
-                        f"positions. Shorten it, or have it cut with the layout's `max_{part}_tokens`."
-                    )
+            _check_length(example, "source", len(ids), positions, self.max_source_tokens)
+            _check_length(example, "target", len(target), positions, self.max_target_tokens)
         segments = padded([segments for _, segments in rows], HIDDEN)
         batch = Batch(
             input_ids=padded([ids for ids, _ in rows], vocabulary.source.pad),
@@ -169,6 +170,28 @@ class Layout(LayoutChanges):
                 ids += tokens + [vocabulary.pad] * padding
                 segments += [segment] * len(tokens) + [segment if self.attend_padding else HIDDEN] * padding
             yield ids, segments
+
+
+def _inputs(example: Example) -> list[str]:
+    """The texts of an example that the model reads."""
+    if example.turns is None:
+        return list((example.source or {}).values())
+    return [example.knowledge, *(split_speaker(turn)[1] for turn in example.turns[-TURNS:])]
+
+
+def _check_length(example: Example, part: str, length: int, positions: int | None, chosen: int | None) -> None:
+    """A model with no limit of `positions` takes a sensible length, or the limit that the user has `chosen`."""
+    if length > (positions or chosen or SEQUENCE_TOKENS):
+        cause = f"attention needs memory with the square of the length, so the limit is {SEQUENCE_TOKENS:,}"
+        remedy = f"set the limit with the layout's `max_{part}_tokens`, which cuts longer ones"
+        if positions:
+            cause, remedy = (
+                f"the model has {positions:,} positions",
+                f"have it cut with the layout's `max_{part}_tokens`",
+            )
+        raise InputError(
+            f"Example {example.id}: its {part} has {length:,} tokens, but {cause}. Shorten it, or {remedy}."
+        )
 
 
 def _with_speakers(turns: Sequence[str]) -> list[tuple[str, str]]:

@@ -14,7 +14,7 @@ from torch import Tensor
 from seqknobs.checkpoint import Blueprint, Checkpoint
 from seqknobs.decoding import DecodingChanges
 from seqknobs.errors import InputError
-from seqknobs.files import atomic, read_json, read_text
+from seqknobs.files import atomic, read_text
 from seqknobs.generation_config import read_decoding, read_prompt, read_unsupported
 from seqknobs.hub import ModelFiles
 from seqknobs.model.families import FAMILIES, Config
@@ -27,7 +27,7 @@ KEY = "seqknobs"
 
 # A changed architecture gets a type and a weights file that no class of transformers will read.
 _VARIANT_TYPE, _VARIANT_WEIGHTS = "seqknobs_", "seqknobs.safetensors"
-_TRAINED_ON = "trained_on.txt"
+_GENERATION, _TRAINED_ON = "generation_config.json", "trained_on.txt"
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
 
 
@@ -77,7 +77,7 @@ def export(checkpoint: Checkpoint, folder: Path, decoding: DecodingChanges | Non
     config = config | {KEY: blueprint.notes(), "architectures": None if changed else [family.transformers_class]}
     files = {
         "config.json": config | {"model_type": _VARIANT_TYPE * changed + config["model_type"]},
-        "generation_config.json": blueprint.generation_config(),
+        _GENERATION: blueprint.generation_config(),
     }
     with atomic(folder) as new:
         new.mkdir()
@@ -119,14 +119,14 @@ def _described(saved: Mapping[str, Any]) -> Blueprint:
 def _load_folder(
     files: ModelFiles, speaking: Callable[[Blueprint], Blueprint], device: torch.device, dtype: torch.dtype
 ) -> Checkpoint:
-    given = read_json(files["config.json"])
+    given = files.json("config.json")
     config, notes = _config(files.name, given), given.get(KEY)
-    vocabulary = read_vocabulary(files, config["model_type"], exported=bool(notes))
+    vocabulary = read_vocabulary(files, config, exported=bool(notes))
     if notes and (path := files.find(_TRAINED_ON)):
         notes = notes | {"trained_on": read_text(path)}
     blueprint = Blueprint.from_notes(config, vocabulary, notes) if notes else Blueprint(config, vocabulary)
     # As in transformers, the old keys in config.json count only if there is no generation_config.json.
-    generation = read_json(path) if (path := files.find("generation_config.json")) else given
+    generation = files.json(_GENERATION) if (path := files.find(_GENERATION)) else given
     if not notes:
         blueprint = _following(replace(blueprint, foreign_prompt=read_prompt(generation, blueprint.start)), generation)
     elif path and generation != blueprint.generation_config():  # It was edited, or format 1 kept the decoding there.
@@ -136,7 +136,9 @@ def _load_folder(
     changed = given["model_type"].startswith(_VARIANT_TYPE)
     path = files[_VARIANT_WEIGHTS] if changed else files.first(*_WEIGHTS)
     shards = (
-        [files[n] for n in sorted(set(read_json(path)["weight_map"].values()))] if path.suffix == ".json" else [path]
+        [files[n] for n in sorted(set(files.json(path.name)["weight_map"].values()))]
+        if path.suffix == ".json"
+        else [path]
     )
     return Weights(files.name, shards).from_transformers(blueprint, device, dtype)
 

@@ -1,18 +1,30 @@
-"""The two ways from text to ids. Neither gives a control id, whatever the text spells."""
+"""Tokenizes text so that a literal control token in it, such as `</s>`, stays text."""
 
 import base64
 import json
+import re
+from collections.abc import Collection
 from functools import cached_property
 
 from tokenizers import Tokenizer
 
 
 class TokenizerIds:
-    def __init__(self, tokenizer: Tokenizer, controls: dict[int, str]) -> None:
-        self.tokenizer, self.controls = tokenizer, controls
+    """For a `tokenizers` tokenizer. Its added tokens that are not among `controls` are read as it reads them."""
+
+    def __init__(self, tokenizer: Tokenizer, controls: Collection[int], unk: int | None) -> None:
+        self.tokenizer, self.controls, self.unk = tokenizer, controls, unk
 
     def __call__(self, texts: list[str]) -> list[list[int]]:
         return [encoding.ids for encoding in self._for_text.encode_batch_fast(texts, add_special_tokens=False)]
+
+    def unknown(self, text: str) -> list[str]:
+        """The parts of `text` that become the unknown token, other than its own spelling."""
+        encoding = self._for_text.encode(text, add_special_tokens=False)
+        parts = (
+            text[start:end] for n, (start, end) in zip(encoding.ids, encoding.offsets, strict=True) if n == self.unk
+        )
+        return [part for part in parts if self.tokenizer.token_to_id(part.strip()) != self.unk]
 
     @cached_property
     def _for_text(self) -> Tokenizer:
@@ -21,13 +33,14 @@ class TokenizerIds:
         definition = json.loads(self.tokenizer.to_str())
         vocabulary = definition["model"]["vocab"]
         for token in definition["added_tokens"]:
-            if token["id"] in self.controls:
+            token["special"] = token["id"] in self.controls
+            if token["special"]:
                 spelling = f"control {token['id']}"
                 if isinstance(vocabulary, list) and token["id"] < len(vocabulary):
                     vocabulary[token["id"]][0] = spelling
                 elif token["content"] in vocabulary and token["content"] != definition["model"].get("unk_token"):
                     vocabulary[spelling] = vocabulary.pop(token["content"])
-                token["content"], token["normalized"], token["special"] = spelling, False, True
+                token["content"], token["normalized"] = spelling, False
         tokenizer = Tokenizer.from_str(json.dumps(definition))
         tokenizer.encode_special_tokens = True
         return tokenizer
@@ -36,12 +49,24 @@ class TokenizerIds:
 class SentencePieceIds:
     """Marian's: a SentencePiece model, given in base64, cuts the text, and the tokenizer only numbers the pieces."""
 
-    def __init__(self, tokenizer: Tokenizer, controls: dict[int, str], pieces: str, unknown: int) -> None:
+    def __init__(self, tokenizer: Tokenizer, controls: Collection[int], unk: int, pieces: str) -> None:
         from sentencepiece import SentencePieceProcessor
 
         self.cutter = SentencePieceProcessor(model_proto=base64.b64decode(pieces))
         self.ids = {piece: n for piece, n in tokenizer.get_vocab().items() if n not in controls}
-        self.unknown = unknown
+        self.unk = unk
+        markers = [token.content for n, token in tokenizer.get_added_tokens_decoder().items() if n not in controls]
+        self.markers = re.compile(f"({'|'.join(map(re.escape, sorted(markers, key=len, reverse=True))) or '(?!)'})")
 
     def __call__(self, texts: list[str]) -> list[list[int]]:
-        return [[self.ids.get(piece, self.unknown) for piece in cut] for cut in self.cutter.encode(texts, out_type=str)]
+        return [[self.ids.get(piece, self.unk) for piece in cut] for cut in self._cut(texts)]
+
+    def unknown(self, text: str) -> list[str]:
+        """The pieces of `text` that become the unknown token."""
+        return [piece for piece in self._cut([text])[0] if piece not in self.ids]
+
+    def _cut(self, texts: list[str]) -> list[list[str]]:
+        """Markers stay whole, and the text between them is cut on its own, as in transformers."""
+        splits = [self.markers.split(text) for text in texts]  # The markers are at the odd places.
+        cuts = iter(self.cutter.encode([part for parts in splits for part in parts[::2]], out_type=str))
+        return [[p for n, part in enumerate(parts) for p in ([part] if n % 2 else next(cuts))] for parts in splits]

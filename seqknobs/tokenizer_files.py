@@ -10,30 +10,41 @@ from typing import Any
 from tokenizers import Tokenizer, decoders, models, processors
 
 from seqknobs.errors import InputError
-from seqknobs.files import read_json, read_text
-from seqknobs.hub import ModelFiles, load_tokenizer, quiet_transformers
+from seqknobs.files import read_text
+from seqknobs.hub import ModelFiles, load_tokenizer, loading, quiet_transformers
 from seqknobs.vocabulary import Vocabulary
 
+_CLEANS = "clean_up_tokenization_spaces"
 _MARIAN_ROLES = {"eos_token": "</s>", "unk_token": "<unk>", "pad_token": "<pad>"}
 _MARIAN_LANGUAGE = re.compile(">>.+<<")
 
 
-def read_vocabulary(files: ModelFiles, model_type: str, exported: bool) -> Vocabulary:
+def read_vocabulary(files: ModelFiles, config: Mapping[str, Any], exported: bool) -> Vocabulary:
     """An export's tokenizer.json is final. In other models, the tokenizer's class changes what the files say."""
-    if model_type == "marian" and files.find("source.spm"):
-        return _read_marian(files)
+    if config["model_type"] == "marian" and files.find("source.spm"):
+        with loading(f"the SentencePiece models of {files.name}"):
+            return _read_marian(files)
     if exported:
-        return Vocabulary(read_text(files["tokenizer.json"]), _roles(read_json(files["tokenizer_config.json"])))
-    try:
-        with quiet_transformers():
-            tokenizer = load_tokenizer(files.name)
-    except InputError:
-        raise
-    except (OSError, ValueError, TypeError) as error:
-        raise InputError(f"Cannot load the tokenizer of {files.name}: {str(error).splitlines()[0]}") from error
+        settings, path = files.json("tokenizer_config.json"), files["tokenizer.json"]
+        with loading(str(path)):
+            return Vocabulary(read_text(path), _roles(settings), cleans_spaces=settings.get(_CLEANS, False))
+    with quiet_transformers():
+        tokenizer = load_tokenizer(files.name)
     if not tokenizer.is_fast:
         raise InputError(f"{files.name} has a {type(tokenizer).__name__}, which seqknobs does not support.")
-    return Vocabulary(tokenizer.backend_tokenizer.to_str(), _roles(tokenizer.special_tokens_map))
+    backend, roles = tokenizer.backend_tokenizer, _roles(tokenizer.special_tokens_map)
+    # BERT's tokenizer has no EOS, or one that it never writes. Then the config says which token ends a text.
+    for role in ("eos_token", "pad_token"):
+        number = config[f"{role}_id"]
+        if role not in roles or (role == "eos_token" and number == backend.encode("a").ids[-1]):
+            if not isinstance(number, int) or number not in tokenizer.added_tokens_decoder:
+                raise InputError(
+                    f"The tokenizer of {files.name} has no `{role}`, and `{role}_id` in config.json, {number}, is none "
+                    "of its special tokens. Set one of the two."
+                )
+            roles[role] = backend.id_to_token(number)
+    cleans = tokenizer.clean_up_tokenization_spaces and not isinstance(backend.model, models.BPE)  # as in transformers
+    return Vocabulary(backend.to_str(), roles, cleans_spaces=cleans)
 
 
 def write_vocabulary(vocabulary: Vocabulary, folder: Path) -> None:
@@ -46,6 +57,7 @@ def write_vocabulary(vocabulary: Vocabulary, folder: Path) -> None:
             source, target = vocabulary.languages
             kind = "MBart50Tokenizer" if vocabulary.prefix else "MBartTokenizer"
             config = {"tokenizer_class": kind, "src_lang": source, "tgt_lang": target}
+    config[_CLEANS] = vocabulary.cleans_spaces
     (folder / "tokenizer_config.json").write_text(json.dumps(config | vocabulary.roles, indent=2), encoding="utf-8")
 
 
@@ -54,18 +66,17 @@ def _roles(tokens: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _read_marian(files: ModelFiles) -> Vocabulary:
-    config = read_json(path) if (path := files.find("tokenizer_config.json")) else {}
+    config = files.json("tokenizer_config.json") if files.find("tokenizer_config.json") else {}
     added = config.get("added_tokens_decoder", {}).values()
     if words := [token["content"] for token in added if not token["special"]]:
         raise InputError(f"{files.name} has words added to its Marian tokenizer, such as {words[0]!r}: unsupported.")
-    controls = [token["content"] for token in added]
-    numbers = files["target_vocab.json" if config.get("separate_vocabs") else "vocab.json"]
-    source = _marian_side(files["vocab.json"], files["source.spm"], controls)
-    return Vocabulary(**_marian_side(numbers, files["target.spm"], controls), source=source)
+    controls, cleans = [token["content"] for token in added], config.get(_CLEANS, False)
+    numbers = files.json("target_vocab.json" if config.get("separate_vocabs") else "vocab.json")
+    source = _marian_side(files.json("vocab.json"), files["source.spm"], controls)
+    return Vocabulary(**_marian_side(numbers, files["target.spm"], controls), source=source, cleans_spaces=cleans)
 
 
-def _marian_side(numbers: Path, pieces: Path, controls: Sequence[str]) -> dict[str, Any]:
-    ids = read_json(numbers)
+def _marian_side(ids: dict[str, int], pieces: Path, controls: Sequence[str]) -> dict[str, Any]:
     tokenizer = Tokenizer(models.WordLevel(ids, "<unk>"))
     tokenizer.add_special_tokens([*_MARIAN_ROLES.values(), *filter(_MARIAN_LANGUAGE.fullmatch, ids), *controls])
     tokenizer.post_processor = processors.TemplateProcessing("$A </s>", special_tokens=[("</s>", ids["</s>"])])

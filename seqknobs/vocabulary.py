@@ -1,8 +1,12 @@
-"""Text to ids and back. Users' text never yields a control id: only a layout or an objective puts those in."""
+"""Text to ids and back.
+
+Control tokens are a tokenizer's special tokens. Those that frame a sequence (pad, BOS, EOS, languages and speakers) are
+only ever put in by a layout or an objective, never by a user's text. The others, such as `<mask>`, are markers.
+"""
 
 import copy
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
@@ -11,6 +15,10 @@ from seqknobs.errors import InputError
 from seqknobs.text_ids import SentencePieceIds, TokenizerIds
 
 SPEAKERS = ("<speaker1>", "<speaker2>")
+_LANGUAGE = re.compile(">>.+<<|[a-z]{2}_[A-Z]{2}")
+# transformers' `clean_up_tokenization_spaces`, in its order.
+_CLEANED = {" .": ".", " ?": "?", " !": "!", " ,": ",", " ' ": "'"}
+_CLEANED |= {f" {ending}": ending for ending in ("n't", "'m", "'s", "'ve", "'re")}
 
 
 class Vocabulary:
@@ -22,6 +30,7 @@ class Vocabulary:
         pieces: Marian's SentencePiece model, in base64.
         source: These arguments for the encoder's side, if it has a tokenizer of its own.
         languages: mBART's source and target, or the target of a Marian model that has several.
+        cleans_spaces: Whether decoding under `plain` removes the space before punctuation, as the tokenizer asks.
     """
 
     def __init__(
@@ -31,11 +40,12 @@ class Vocabulary:
         pieces: str | None = None,
         source: dict[str, Any] | None = None,
         languages: Sequence[str] = (),
+        cleans_spaces: bool = False,
     ) -> None:
         self.tokenizer = Tokenizer.from_str(definition)
         self.tokenizer.no_padding()
         self.tokenizer.no_truncation()
-        self.roles, self.pieces = roles, pieces
+        self.roles, self.pieces, self.cleans_spaces = roles, pieces, cleans_spaces
         self.pad, self.eos = self[roles["pad_token"]], self[roles["eos_token"]]
         wrapped = self.tokenizer.encode("a")
         first, last = wrapped.special_tokens_mask.index(0), wrapped.special_tokens_mask[::-1].index(0)
@@ -43,11 +53,8 @@ class Vocabulary:
         self.suffix: list[int] = wrapped.ids[len(wrapped.ids) - last :]
         added = self.tokenizer.get_added_tokens_decoder()
         self.controls = {n: token.content for n, token in added.items() if token.special or token.content in SPEAKERS}
-        self._ids: Callable[[list[str]], list[list[int]]] = (
-            SentencePieceIds(self.tokenizer, self.controls, pieces, self[roles["unk_token"]])
-            if pieces
-            else TokenizerIds(self.tokenizer, self.controls)
-        )
+        self._ids = self._reader(self.controls)
+        self._frames: set[int] | None = None  # Set by `with_markers`.
         self._source = Vocabulary(**source) if source else None
         self.languages: list[str] = []
         if languages:
@@ -75,7 +82,12 @@ class Vocabulary:
     def describe(self) -> dict[str, Any]:
         """The constructor's arguments, as plain data."""
         source = self._source.describe() if self._source and self.pieces else None
-        rare = {"pieces": self.pieces, "source": source, "languages": self.languages}
+        rare = {
+            "pieces": self.pieces,
+            "source": source,
+            "languages": self.languages,
+            "cleans_spaces": self.cleans_spaces,
+        }
         return {"definition": self.tokenizer.to_str(), "roles": self.roles} | {k: v for k, v in rare.items() if v}
 
     @property
@@ -93,6 +105,22 @@ class Vocabulary:
     def id_of(self, token: str) -> int | None:
         return self.tokenizer.token_to_id(token)
 
+    def with_markers(self, size: int) -> "Vocabulary":
+        """A copy that reads markers as their ids and shows them in what it decodes, as the `plain` layout does.
+
+        One that is past the model's `size` tokens stays text: bart-large-cnn's tokenizer has a mask that it lacks.
+        """
+        framing = {self.pad, self.eos, self.id_of(self.roles.get("bos_token", "<s>")), *self.wrap([])}
+        copied = copy.copy(self)
+        copied._frames = {
+            n
+            for n, token in self.controls.items()
+            if n in framing or n >= size or token in SPEAKERS or _LANGUAGE.fullmatch(token)
+        }
+        copied._ids = self._reader(copied._frames)
+        copied._source = self._source.with_markers(size) if self._source else None
+        return copied
+
     def with_speakers(self) -> "Vocabulary":
         description = self.describe()
         for side in filter(None, (description, description.get("source"))):
@@ -101,18 +129,21 @@ class Vocabulary:
             side["definition"] = tokenizer.to_str()
         return Vocabulary(**description)
 
-    def with_eos(self) -> "Vocabulary":
-        """BlenderBot's tokenizer may close a text with nothing, and a model trained on such labels never stops."""
+    def for_labels(self) -> "Vocabulary":
+        """A copy that ends each text with EOS, and decodes it with its spaces as they were.
+
+        BlenderBot's tokenizer may close a text with nothing, and a model trained on such labels never stops.
+        """
         if self.eos in self.suffix:
-            return self
+            copied = copy.copy(self)
+            copied.cleans_spaces = False
+            return copied
         before, after = ([self.controls[n] for n in ids] for ids in (self.prefix, [*self.suffix, self.eos]))
         tokenizer = Tokenizer.from_str(self.tokenizer.to_str())
         tokenizer.post_processor = processors.TemplateProcessing(
             [*before, "$A", *after], special_tokens=[(token, self[token]) for token in before + after]
         )
-        description = self.describe()
-        description["definition"] = tokenizer.to_str()
-        return Vocabulary(**description)
+        return Vocabulary(**self.describe() | {"definition": tokenizer.to_str(), "cleans_spaces": False})
 
     def with_languages(self, languages: Sequence[str], model: str) -> "Vocabulary":
         """Refuses to guess: mBART's tokenizer would take English for both, and Marian would write in any language."""
@@ -132,7 +163,7 @@ class Vocabulary:
         return chosen
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        """The ids of each text, with no control tokens."""
+        """The ids of each text, with none that frames a sequence."""
         distinct = list(dict.fromkeys(texts))
         ids = dict(zip(distinct, self._ids(distinct), strict=True))
         return [ids[text] for text in texts]
@@ -142,7 +173,25 @@ class Vocabulary:
         return self.prefix + ids + self.suffix
 
     def decode(self, sequences: Sequence[Sequence[int]]) -> list[str]:
-        return [text.strip() for text in self.tokenizer.decode_batch(sequences, skip_special_tokens=True)]
+        if self._frames is None:
+            return [text.strip() for text in self.tokenizer.decode_batch(sequences, skip_special_tokens=True)]
+        shown = [[n for n in ids if n not in self._frames] for ids in sequences]
+        texts = self.tokenizer.decode_batch(shown, skip_special_tokens=False)
+        for spaced, cleaned in _CLEANED.items() if self.cleans_spaces else ():
+            texts = [text.replace(spaced, cleaned) for text in texts]
+        return [text.strip() for text in texts]
+
+    def unknown(self, texts: Iterable[str]) -> dict[str, list[str]]:
+        """Each text that has parts which the vocabulary lacks, with those parts."""
+        if self._ids.unk is None:
+            return {}
+        distinct = list(dict.fromkeys(texts))
+        # Trying the alphabet first is much faster than encoding every text again. Doubled, each is also inside a word.
+        alphabet = list(set().union(*distinct))
+        encoded = self._ids([character * 2 for character in alphabet])
+        doubtful = {character for character, ids in zip(alphabet, encoded, strict=True) if self._ids.unk in ids}
+        candidates = [text for text in distinct if not doubtful.isdisjoint(text)] if doubtful else []
+        return {text: parts for text in candidates if (parts := self._ids.unknown(text))}
 
     def agrees_with(self, other: "Vocabulary") -> bool:
         """Whether the ids that both have mean the same tokens."""
@@ -152,6 +201,11 @@ class Vocabulary:
             for ours, theirs in sides
             for n in range(min(len(ours), len(theirs)))
         )
+
+    def _reader(self, controls: Collection[int]) -> SentencePieceIds | TokenizerIds:
+        if self.pieces:
+            return SentencePieceIds(self.tokenizer, controls, self[self.roles["unk_token"]], self.pieces)
+        return TokenizerIds(self.tokenizer, controls, self.id_of(self.roles.get("unk_token", "<unk>")))
 
     def _language_codes(self) -> dict[str, list[int]]:
         if self.pieces:

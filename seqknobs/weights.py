@@ -30,7 +30,9 @@ def read_file(path: Path) -> dict[str, Any]:
             return load_file(path)
         return torch.load(path, map_location="cpu", weights_only=True, mmap=_can_map(path))
     except (RuntimeError, OSError, EOFError, LookupError, pickle.UnpicklingError, SafetensorError) as error:
-        raise InputError(f"{path} is not a checkpoint of plain tensors, or is damaged.") from error
+        raise InputError(
+            f"{path} is not a checkpoint of plain tensors, or is damaged. If so, download or copy it again."
+        ) from error
 
 
 class Weights:

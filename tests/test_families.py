@@ -91,7 +91,7 @@ words = st.lists(st.sampled_from([*WORDS, "Ünïcode", "ﬁn", "😀", "it's", "
 
 @given(source=words, target=words)
 def test_ids_are_the_tokenizers(case, source, target):
-    examples = [{"source": " ".join(["a", *source]), "target": " ".join([*target, "fox"])}]
+    examples = [{"source": " ".join([*["river"] * 12, *source]), "target": " ".join([*target, "fox"])}]
     case.assert_same_ids(case.steerer.blueprint, examples)
 
 

@@ -14,6 +14,8 @@ from seqknobs.vocabulary import Vocabulary
 
 CONTROLS = ["<s>", "</s>", "<pad>", "<mask>", "<extra_id_0>", "<speaker1>", "<speaker2>", "control 1"]
 texts = st.lists(st.text(max_size=40) | st.sampled_from(CONTROLS), max_size=4).map("".join)
+texts = texts.map(lambda text: text + " a" * len(text))  # An input that is mostly unknown is refused.
+targets = texts.filter(str.strip)
 
 
 @pytest.fixture(scope="module", params=["facebook/bart-base", "google-t5/t5-small"])
@@ -65,9 +67,9 @@ def test_text_never_gives_a_control_id(vocabulary, text):
     assert set(vocabulary.encode([text])[0]) & set(vocabulary.controls) <= {vocabulary.id_of("<unk>")}
 
 
-dialogues = st.fixed_dictionaries({"knowledge": texts, "turns": st.lists(texts, max_size=7), "target": texts})
+dialogues = st.fixed_dictionaries({"knowledge": texts, "turns": st.lists(texts, max_size=7), "target": targets})
 documents = st.fixed_dictionaries(
-    {"source": st.dictionaries(st.sampled_from(["title", "body", "note"]), texts, min_size=1), "target": texts}
+    {"source": st.dictionaries(st.sampled_from(["title", "body", "note"]), texts, min_size=1), "target": targets}
 )
 
 
@@ -98,7 +100,7 @@ def test_every_cut_is_counted(tokenizer, vocabulary, sizes):
     records = [{"knowledge": words(k), "turns": [words(t)] * n, "target": words(y)} for k, t, n, y in sizes]
     with patch("logging.Logger.warning") as warning:
         Layout().encode([Example.of(record, "test") for record in records], vocabulary, 0, None)
-    counted = re.findall(r"(\d+) (\w+)", warning.call_args.args[-1] if warning.called else "")
+    counted = re.findall(r"(\d+) (\w+)", warning.call_args.args[-1].partition(":")[2] if warning.called else "")
     expected = {
         "knowledge": sum(k > 32 for k, *_ in sizes),
         "turns": sum(min(n, 5) for _, t, n, _ in sizes if t > 25),
