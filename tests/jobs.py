@@ -18,6 +18,8 @@ _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(["seqknobs_lab.training", "datamodules.text", "tests.jobs"])
 PATIENCE = 300
 """Seconds after which a job counts as hung."""
+ONE_SLURM_TASK = {"SLURM_JOB_NAME": "job", "SLURM_NTASKS": "1", "SLURM_NNODES": "1", "SLURM_PROCID": "0"}
+ONE_SLURM_TASK |= {"SLURM_LOCALID": "0", "SLURM_NODEID": "0"}
 
 
 def free_port():

@@ -9,10 +9,11 @@ from contextlib import suppress
 
 import pytest
 import torch
+from lightning import Callback
 
 from seqknobs_lab.shipped import ROOT
 from tests.commands import assert_same_end, last_of
-from tests.jobs import PATIENCE, alone, fault, job, nodes, slurm
+from tests.jobs import ONE_SLURM_TASK, PATIENCE, alone, fault, job, nodes, slurm
 from tests.small_runs import finetuning, into, pretraining
 
 DEVICES = [sys.executable, "train.py"]
@@ -56,16 +57,55 @@ def test_a_slurm_job_saves_at_its_warning_and_goes_on_when_requeued(straight, da
     assert_same_end(straight(finetuning, nodes), tmp_path)
 
 
-@pytest.mark.parametrize(("status", "requeued"), [(0, False), (1, False), (138, True)])
-def test_the_slurm_script_requeues_only_after_its_warning(tmp_path, status, requeued):
-    for name, code in {"srun": status, "scontrol": 0}.items():
-        (tmp_path / name).write_text(f'#!/bin/sh\nprintf "%s|" {name} "$@"\nexit {code}\n')
+@pytest.mark.parametrize(
+    ("status", "saved", "requeued"),
+    [(0, False, False), (1, False, False), (143, False, False), (138, False, True), (137, True, True)],
+)
+def test_the_slurm_script_requeues_only_after_its_warning(tmp_path, status, saved, requeued):
+    save = 'touch "$SEQKNOBS_REQUEUE_FILE"' * saved
+    for name, ending in {"srun": f"{save}\nexit {status}", "scontrol": ""}.items():
+        (tmp_path / name).write_text(f'#!/bin/sh\nprintf "%s|" {name} "$@"\n{ending}\n')
         (tmp_path / name).chmod(0o755)
     environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SLURM_JOB_ID": "7", "SLURM_NNODES": "2"}
     script = ["bash", ROOT / "configs/cluster/slurm.sh", "--data.root", "my books"]
-    end = subprocess.run(script, env=environment | {"SLURM_NTASKS_PER_NODE": "4"}, capture_output=True, text=True)
+    environment |= {"SLURM_NTASKS_PER_NODE": "4", "SLURM_SUBMIT_DIR": str(tmp_path)}
+    end = subprocess.run(script, env=environment, capture_output=True, text=True)
     assert end.returncode == status and ("scontrol|requeue|7|" in end.stdout) == requeued
     assert "--trainer.num_nodes|2|--trainer.devices|4|--data.root|my books|" in end.stdout
+    assert not list(tmp_path.glob(".requeue*"))
+
+
+def test_ctrl_c_saves_a_run_and_ends_other_commands_quietly(straight, data, tmp_path):
+    arguments = [*finetuning(data), *into(tmp_path)]
+    statuses, printed = job(alone, *arguments, *fault("SIGINT", "on_before_backward", step=1))
+    assert statuses == [130] and last_of(tmp_path)["global_step"] == 1 and "Traceback" not in printed, printed
+    predict = ["predict", "--trainer.accelerator=cpu", f"--data.root={data}", *into(tmp_path)]
+    statuses, printed = job(alone, *predict, *fault("SIGINT", "on_predict_batch_start"))
+    assert statuses == [-signal.SIGINT] and "Traceback" not in printed
+    assert job(alone, *arguments)[0] == [0]
+    assert_same_end(straight(finetuning, alone), tmp_path)
+
+
+class KilledWhileLeaving(Callback):
+    """As `srun --kill-on-bad-exit` treats a rank that outlives the first."""
+
+    def on_exception(self, trainer, *_):
+        if trainer.global_rank:
+            teardown = trainer.strategy.teardown
+            trainer.strategy.teardown = lambda: (signal.raise_signal(signal.SIGTERM), teardown())
+
+
+def test_a_slow_rank_keeps_its_status_and_the_script_is_told_of_the_save(data, tmp_path, monkeypatch):
+    monkeypatch.setenv("SEQKNOBS_REQUEUE_FILE", str(tmp_path / "saved"))
+    faults = [*fault("SIGUSR1", "on_train_batch_start", step=1), f"--trainer.callbacks+={__name__}.KilledWhileLeaving"]
+    statuses, printed = job(slurm, *finetuning(data), *into(tmp_path), *faults)
+    assert statuses == [138, 138] and (tmp_path / "saved").exists(), printed
+
+
+def test_a_slurm_job_of_one_task_starts_its_second_device_itself(straight, data, tmp_path):
+    variables = [f"{name}={value}" for name, value in ONE_SLURM_TASK.items()]
+    assert launched(["env", *variables, *DEVICES], *finetuning(data), *into(tmp_path)) == 0
+    assert_same_end(straight(finetuning, nodes), tmp_path)
 
 
 def test_pretraining_matches_one_process_at_the_same_global_batch(straight):
