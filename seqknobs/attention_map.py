@@ -31,7 +31,7 @@ def attention_shares(steerer: Steerer, batch: Batch, knobs: Knobs, ids: Sequence
         for module in steerer.model.decoder.modules():
             if isinstance(module, CrossAttention):
                 hooks.enter_context(module.register_forward_pre_hook(record, with_kwargs=True))
-        decoder.read(row.new_tensor([[steerer.blueprint.start, *ids[:-1]]]))
+        decoder.read(row.new_tensor([[steerer.blueprint.prompt[0], *ids[:-1]]]))
     weights = torch.stack(layers).mean(0)
     shares = weights.new_zeros(len(ids), steering.segment_count).index_add_(1, decoder.segments[0], weights).cpu()
     named = {name: shares[:, FIRST_NAMED + n] for n, name in enumerate(batch.segment_names)}

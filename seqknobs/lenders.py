@@ -15,8 +15,9 @@ _PHRASES_AT_ONCE = 128
 
 
 class Lenders:
-    def __init__(self, blueprint: Blueprint, model: Transformer) -> None:
-        self.blueprint, self.model = blueprint, model
+    def __init__(self, blueprint: Blueprint, model: Transformer, precision: torch.dtype) -> None:
+        """`precision` is what the steered model was asked for: its `dtype`, or int8."""
+        self.blueprint, self.model, self.precision = blueprint, model, precision
         self.device, self.dtype = model.embedding.weight.device, model.embedding.weight.dtype
         self._others: dict[str, Transformer] = {}
         self._codes: dict[tuple[object, ...], Tensor] = {}
@@ -37,7 +38,7 @@ class Lenders:
 
     def _encode(self, code: Code) -> Tensor:
         model = self._other(str(code.encoder)) if code.encoder else self.model
-        vocabulary, positions = self.blueprint.vocabulary.source, model.architecture.max_positions
+        vocabulary, positions = self.blueprint.text_vocabulary.source, model.architecture.max_positions
         phrases = [vocabulary.wrap(ids) for ids in vocabulary.encode(code.phrases)]
         for phrase, ids in zip(code.phrases, phrases, strict=True):
             if positions and len(ids) > positions:
@@ -63,5 +64,5 @@ class Lenders:
                 raise InputError(f"{name} does not match the steered model: it is a {theirs}, not a {ours}.")
             if not other.blueprint.vocabulary.agrees_with(self.blueprint.vocabulary):
                 raise InputError(f"{name} does not match the steered model: their vocabularies differ.")
-            self._others[name] = for_inference(other.model, self.device, self.dtype, in_place=True)
+            self._others[name] = for_inference(other.model, self.device, self.precision, in_place=True)
         return self._others[name]

@@ -4,53 +4,92 @@ A draw is the largest of the scores plus Gumbel noise, and the k largest are k d
 a function of the row's key and the token, so only the candidates need any, and settings are compared on the same draws.
 """
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
 from seqknobs.decoding import Decoding
 from seqknobs.devices import cpu_parts
+from seqknobs.model.state import State
 from seqknobs.randomness import fold, gumbel
 
-_WIDENING, _BLOCK, _SOFTMAX_BYTES = 12, 32, 2**21
+_CANDIDATES, _CANDIDATES_IN_A_GRAPH, _WIDENING = 32, 256, 12
+_FEWEST_WIDE_ROWS = 8
+_BLOCK, _SOFTMAX_BYTES = 32, 2**21
 
 
-class Draws:
-    """`count` tokens for each row, from among its `width` likeliest. They are right once they are settled."""
+class Draws(NamedTuple):
+    """Each is [R, count]."""
 
-    tokens: Tensor  # [R, count], as are the next two
+    tokens: Tensor
     scores: Tensor  # -inf where the nucleus had too few tokens
     ranks: Tensor  # the scores with their noise
 
-    def __init__(self, scores: Tensor, keys: Tensor, count: int, decoding: Decoding, width: int) -> None:
-        """`scores` is [R, V]: the log-probabilities over the temperature."""
-        self._given = scores, keys, count, decoding, width
-        self._unsure: Tensor | None = None
-        size = scores.shape[1]
-        if decoding.temperature == 0:
-            top, self.tokens = largest(scores, count)
-            self.scores = self.ranks = top.double()
-            return
-        if decoding.top_p == 1:
-            top, tokens = scores, torch.arange(size, device=keys.device).expand_as(scores)
+
+class Sampler(State):
+    """Draws among each row's likeliest tokens, then looks further in the rows whose nucleus goes on past those.
+
+    A CUDA graph cannot count those rows. There, a fixed `wide_share` of the rows gets the whole vocabulary, and
+    `missed` says if that was ever too few.
+    """
+
+    def __init__(self, decoding: Decoding, device: torch.device, wide_share: float | None = None) -> None:
+        self.count = 1 if decoding.num_beams == 1 else 2 * decoding.num_beams
+        self.greedy, self.has_nucleus = decoding.temperature == 0, decoding.top_p < 1
+        self.top_k, self.renormalizes, self.wide_share = decoding.top_k, decoding.renormalize_logits, wide_share
+        self.temperature = torch.full((), decoding.temperature, dtype=torch.float64, device=device)
+        self.top_p = torch.full_like(self.temperature, decoding.top_p)
+        self.missed = torch.zeros((), dtype=torch.bool, device=device)
+
+    def __call__(self, scores: Tensor, keys: Tensor, live: Tensor) -> Draws:
+        """`scores` is [R, V], and is overwritten. Only the draws of the `live` rows need be right."""
+        if self.greedy:
+            top, tokens = largest(scores, self.count)
+            top = self._renormalized(top, scores).double()
+            return Draws(tokens, top, top)
+        scores.div_(self.temperature.float())
+        return self._draw(scores, keys, live, _CANDIDATES if self.wide_share is None else _CANDIDATES_IN_A_GRAPH)
+
+    def _draw(self, scores: Tensor, keys: Tensor, live: Tensor, width: int) -> Draws:
+        top, tokens, cut_short = self._nucleus(scores, width)
+        ranks, chosen = (top + gumbel(fold(keys[:, None], tokens))).topk(self.count)
+        draws = Draws(tokens.gather(1, chosen), top.gather(1, chosen).double(), ranks)
+        if cut_short is None:
+            return draws
+        cut_short = cut_short & live
+        if self.wide_share is None:
+            rows, width = cut_short.nonzero()[:, 0], width * _WIDENING
         else:
-            top, tokens = largest(scores, min(max(width, count), size))
+            count = min(len(scores), max(_FEWEST_WIDE_ROWS, int(len(scores) * self.wide_share)))
+            rows, width = cut_short.float().topk(count, sorted=False).indices, scores.shape[1]
+            self.missed.logical_or_(cut_short.sum() > count)
+        if len(rows):
+            for narrow, wide in zip(draws, self._draw(scores[rows], keys[rows], live[rows], width), strict=True):
+                narrow.index_copy_(0, rows, wide)
+        return draws
+
+    def _nucleus(self, scores: Tensor, width: int) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The candidates' scores, which are -inf outside the nucleus; their tokens; and the rows that need more."""
+        size = scores.shape[1]
+        if not (self.has_nucleus or self.top_k):
+            return self._renormalized(scores, scores), torch.arange(size, device=scores.device).expand_as(scores), None
+        # As in transformers, a beam's nucleus has two tokens or more, so that one is left when the other is EOS.
+        fewest = min(self.count, 2)
+        top, tokens = largest(scores, min(max(self.top_k or width, self.count), size))
+        if self.top_k:
+            top[:, max(self.top_k, fewest) :].fill_(-torch.inf)
+            probabilities = top.softmax(-1).double()
+        else:
             parts = cpu_parts(scores, size * scores.itemsize, _SOFTMAX_BYTES)
             probabilities = torch.cat([scores[part].softmax(-1).gather(1, tokens[part]) for part in parts]).double()
-            mass = probabilities.cumsum(-1)
-            # As in transformers, a beam's nucleus has two tokens or more, so that one is left when the other is EOS.
-            fewest = min(count, 2)
-            top[:, fewest:].masked_fill_((mass - probabilities)[:, fewest:] >= decoding.top_p, -torch.inf)
-            self._unsure = mass[:, -1] < decoding.top_p if width < size else None
-        self.ranks, chosen = (top + gumbel(fold(keys[:, None], tokens))).topk(count)
-        self.tokens, self.scores = tokens.gather(1, chosen), top.gather(1, chosen).double()
+        mass = probabilities.cumsum(-1)
+        top[:, fewest:].masked_fill_((mass - probabilities)[:, fewest:] >= self.top_p, -torch.inf)
+        cut_short = None if self.top_k or width >= size else mass[:, -1] < self.top_p
+        return self._renormalized(top, top), tokens, cut_short
 
-    def settle(self) -> "Draws":
-        """Looks further in the rows whose nucleus goes on past their candidates. Only this waits for the device."""
-        if self._unsure is not None and len(rows := self._unsure.nonzero()[:, 0]):
-            scores, keys, count, decoding, width = self._given
-            wider = Draws(scores[rows], keys[rows], count, decoding, width * _WIDENING).settle()
-            self.tokens[rows], self.scores[rows], self.ranks[rows] = wider.tokens, wider.scores, wider.ranks
-        return self
+    def _renormalized(self, top: Tensor, allowed: Tensor) -> Tensor:
+        return top - allowed.logsumexp(-1, keepdim=True) if self.renormalizes else top
 
 
 def largest(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:

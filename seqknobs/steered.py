@@ -4,45 +4,48 @@ A row's B beams share its cache, in which each position has B places. A mask sho
 ancestors, so nothing is copied when beams change parents.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 import torch
 from torch import Tensor
 
 from seqknobs.devices import cpu_parts
-from seqknobs.model.attention import Cache, Context, CrossAttention, added
+from seqknobs.model.attention import Context, CrossAttention, KVCache, added
+from seqknobs.model.state import State
 from seqknobs.model.transformer import Stack, Transformer
-from seqknobs.steering import Biases, Donor, Steering
+from seqknobs.steering import Biases, Steering
 
 Masks = tuple[Tensor, Tensor | None]  # for cross-attention and for self-attention
+SelfAttend = Callable[[Tensor, int, Tensor | None], Tensor]  # takes the input, the layer's number and a bias
 
 # Dropping finished contexts copies the others' keys and values, so it waits until no more than this share is left.
 _COMPACT_AT = 0.7
-GROWTH = 64
-"""The positions that a cache grows by."""
+_GROWTH = 64
 
 
-class _Lane:
-    """One decoder's own caches, and its own keys and values of the contexts."""
+class DecoderState(State):
+    """One decoder's caches, and its keys and values of the contexts in the `crossed` layers."""
 
     def __init__(
-        self, decoder: Stack, encoded: Tensor, steering: Steering, crossed: frozenset[int], beams: int
+        self, decoder: Stack, crossed: Iterable[int], codes: Tensor | None, encoded: Tensor, rows: int
     ) -> None:
         self.decoder = decoder
-        self.caches = [Cache(beams * min(GROWTH, steering.positions)) for _ in decoder.layers]
+        self.caches = [KVCache(layer.self_attention, rows, encoded) for layer in decoder.layers]
         self.keys_values: dict[int, Tensor] = {}
         for n in crossed:
             if attention := decoder.layers[n].cross_attention:
-                self.keys_values[n] = _keys_values(attention, steering.codes, encoded)
+                self.keys_values[n] = _keys_values(attention, codes, encoded)
 
-    def begin(self, queries: Tensor, keys: Tensor, places: Tensor, mask: Tensor) -> None:
-        """Before a pass through the layers, with the positions of its queries and keys."""
-        self.mask = added(self.decoder.positions.scores(queries, keys), mask)
-        self.cached = [partial(cache.extend, places=places, span=len(keys)) for cache in self.caches]
+    def self_attention(self, queries: Tensor, keys: Tensor, places: Tensor, seen: Tensor) -> SelfAttend:
+        """For one pass through the layers, with the positions of its queries and keys."""
+        mask = added(self.decoder.positions.scores(queries, keys), seen)
 
-    def attend_self(self, x: Tensor, n: int, bias: Tensor | None) -> Tensor:
-        return self.decoder.layers[n].self_attention(x, added(self.mask, bias), self.cached[n])
+        def attend(x: Tensor, n: int, bias: Tensor | None) -> Tensor:
+            cached = partial(self.caches[n].extend, places=places, span=len(keys))
+            return self.decoder.layers[n].self_attention(x, added(mask, bias), cached)
+
+        return attend
 
     def layer(
         self, x: Tensor, n: int, attend_self: Callable[[Tensor], Tensor], mask: Tensor, slots: Tensor | None
@@ -62,7 +65,7 @@ def _keys_values(attention: CrossAttention, codes: Tensor | None, encoded: Tenso
     return whole
 
 
-class SteeredDecoder:
+class SteeredDecoder(State):
     def __init__(
         self,
         model: Transformer,
@@ -72,25 +75,25 @@ class SteeredDecoder:
         contexts: Tensor,
         settings: Tensor,
         beams: int = 1,
+        fixed_shapes: bool = False,
     ) -> None:
-        """`encoded` is [C, S, D] and `segments` [C, S]. `contexts` and `settings` say what each of the R rows is."""
-        self.model, self.steering, self.beams = model, steering, torch.arange(beams, device=encoded.device)
+        """`encoded` is [C, S, D] and `segments` [C, S]. `contexts` and `settings` say what each of the R rows is.
+
+        With `fixed_shapes`, all shapes follow from the number of rows, whichever are kept.
+        """
+        self.model, self.tables, self.fixed_shapes = model, steering.tables, fixed_shapes
+        self.beams = torch.arange(beams, device=encoded.device)
         # For each beam and position, the beam in whose place its token was read.
-        self.ancestors = self.beams[:, None].repeat(len(contexts), 1, steering.positions)  # [R, B, P]
+        self.ancestors = self.beams[:, None].repeat(len(contexts), 1, self.tables.positions)  # [R, B, P]
         self.segments = torch.cat([steering.code_segments.expand(len(segments), -1), segments], 1)
-        self.main = _Lane(model.decoder, encoded, steering, frozenset(range(len(model.decoder.layers))), beams)
-        self.donors = [
-            (
-                donor,
-                _Lane(donor.decoder, encoded, steering, donor.layers if donor.part == "layer" else frozenset(), beams),
-            )
-            for donor in steering.donors
-        ]
-        self.lanes = [self.main, *(lane for _, lane in self.donors)]
-        self._arrange(contexts, settings)
+        decoders = [(model.decoder, range(len(model.decoder.layers)))]
+        decoders += [(mixed.decoder, mixed.layers if mixed.part == "layer" else ()) for mixed in self.tables.mixed]
+        # The model's own comes first.
+        self.states = [DecoderState(*decoder, steering.codes, encoded, len(contexts)) for decoder in decoders]
+        self._arrange(contexts, settings, narrowest=1)
 
     def __call__(self, ids: Tensor, positions: Tensor, span: int) -> Tensor:
-        """[R, T * B] to [R, T * B, D], at the T `positions`. Self-attention reads the first `span`."""
+        """[R, T * B] to [R, T * B, D], at the T `positions`. Self-attention reads the first `span`, once reserved."""
         beams = len(self.beams)
         queries, keys = positions.repeat_interleave(beams), torch.arange(span * beams, device=ids.device) // beams
         places = (positions[:, None] * beams + self.beams).flatten()
@@ -100,74 +103,76 @@ class SteeredDecoder:
             own = (self.ancestors[..., :span, None] == self.beams).flatten(2)
             seen = seen & own.repeat(1, len(positions), 1)[:, None]
         mask = torch.where(seen, 0.0, -torch.inf).to(x.dtype)
-        for lane in self.lanes:
-            lane.begin(queries, keys, places, mask)
-        masks: dict[int, Masks] = {}
-        for n, biases in enumerate(self.steering.biases):
-            if id(biases) not in masks:
-                masks[id(biases)] = self._masks(biases, queries, keys)
-            x = self._layer(x, n, *masks[id(biases)])
+        attentions = [state.self_attention(queries, keys, places, mask) for state in self.states]
+        masks = [self._masks(biases, queries, keys) for biases in self.tables.biases]
+        for n, number in enumerate(self.tables.biases_of_layers):
+            x = self._layer(x, n, attentions, *masks[number])
         return self.model.decoder.leave(x)
+
+    def reserve(self, span: int) -> None:
+        """Makes room in the caches for the first `span` positions."""
+        capacity = min(span + -span % _GROWTH, self.tables.positions)
+        for state in self.states:
+            for cache in state.caches:
+                cache.reserve(capacity * len(self.beams))
 
     def read(self, ids: Tensor) -> Tensor:
         """Whole sequences, with one beam."""
-        return self(ids, torch.arange(ids.shape[1], device=ids.device), ids.shape[1])
+        self.reserve(length := ids.shape[1])
+        return self(ids, torch.arange(length, device=ids.device), length)
 
     def follow(self, parents: Tensor, length: Tensor) -> None:
         """Each of the [R, B] beams takes over the first `length` positions of its parent."""
         inherited = self.ancestors.gather(1, parents[..., None].expand_as(self.ancestors))
-        past = torch.arange(self.steering.positions, device=parents.device) < length
+        past = torch.arange(self.tables.positions, device=parents.device) < length
         self.ancestors.copy_(torch.where(past, inherited, self.ancestors))
 
     def keep(self, rows: Tensor) -> None:
         """Goes on with these rows in this order."""
         self.ancestors = self.ancestors[rows]
-        moved = (rows != torch.arange(len(rows), device=rows.device)).nonzero()[:, 0]
-        if len(moved):
-            sources = rows[moved]
-            for lane in self.lanes:
-                for cache in lane.caches:
-                    cache.move(sources, moved)
-        live, contexts = self.contexts[rows].unique(return_inverse=True)
-        if len(live) <= _COMPACT_AT * len(self.segments):
-            self.segments = self.segments[live]
-            for lane in self.lanes:
-                lane.keys_values = {n: pair.index_select(1, live) for n, pair in lane.keys_values.items()}
-        else:
-            contexts = live[contexts]
-        self._arrange(contexts, self.settings[rows])
+        targets = (rows != torch.arange(len(rows), device=rows.device)).nonzero()[:, 0]
+        sources, contexts = rows[targets], self.contexts[rows]
+        for state in self.states:
+            for cache in state.caches:
+                cache.keep(len(rows), sources, targets)
+        unused = contexts.bincount(minlength=len(self.segments)) == 0
+        count = len(rows) if self.fixed_shapes else len(unused) - int(unused.sum())
+        if count <= _COMPACT_AT * len(unused):
+            kept = unused.int().argsort(stable=True)[:count].sort().values
+            self.segments, contexts = self.segments[kept], torch.searchsorted(kept, contexts)
+            for state in self.states:
+                state.keys_values = {n: pair.index_select(1, kept) for n, pair in state.keys_values.items()}
+        self._arrange(contexts, self.settings[rows], self.grid.shape[1] if self.fixed_shapes else 1)
 
-    def _layer(self, x: Tensor, n: int, cross_mask: Tensor, self_bias: Tensor | None) -> Tensor:
-        def attend_self(lane: _Lane) -> Callable[[Tensor], Tensor]:
-            return partial(lane.attend_self, n=n, bias=self_bias)
-
-        def mixed(part: str, own: Tensor, run: Callable[[_Lane], Tensor]) -> Tensor:
+    def _layer(
+        self, x: Tensor, n: int, attentions: list[SelfAttend], cross_mask: Tensor, self_bias: Tensor | None
+    ) -> Tensor:
+        def mixed(part: str, own: Tensor, run: Callable[[int], Tensor]) -> Tensor:
             result = own
-            for donor, lane in self.donors:
-                if donor.part == part and n in donor.layers:
-                    result = result + self._weights(donor, n) * (run(lane) - own)
+            for number, other in enumerate(self.tables.mixed, 1):
+                if other.part == part and n in other.layers:
+                    result = result + other.weights[self.settings, n, None, None] * (run(number) - own)
             return result
 
         def mixed_self_attention(y: Tensor) -> Tensor:
-            return mixed("self_attention", attend_self(self.main)(y), lambda lane: attend_self(lane)(y))
+            return mixed("self_attention", attentions[0](y, n, self_bias), lambda m: attentions[m](y, n, self_bias))
 
-        own = self.main.layer(x, n, mixed_self_attention, cross_mask, self.slots)
-        return mixed("layer", own, lambda lane: lane.layer(x, n, attend_self(lane), cross_mask, self.slots))
+        def other_layer(m: int) -> Tensor:
+            return self.states[m].layer(x, n, lambda y: attentions[m](y, n, self_bias), cross_mask, self.slots)
 
-    def _weights(self, donor: Donor, n: int) -> Tensor:
-        return donor.weights[self.settings, n, None, None].to(self.steering.lenders.dtype)
+        return mixed("layer", self.states[0].layer(x, n, mixed_self_attention, cross_mask, self.slots), other_layer)
 
     def _masks(self, biases: Biases, queries: Tensor, keys: Tensor) -> Masks:
-        by_segment = biases.cross[self.grid[..., None], queries].flatten(1, 2)  # [C, G * T * B, N]
-        cross = by_segment.gather(2, self.segments[:, None].expand(-1, by_segment.shape[1], -1))
+        by_segment = biases.cross[self.grid[..., None], queries].flatten(1, 2).transpose(1, 2)  # [C, H, G * T * B, N]
+        cross = by_segment.gather(3, self.segments[:, None, None].expand(*by_segment.shape[:3], -1))
         own = None if biases.own is None else biases.own[:, None, queries[:, None], keys][self.settings]
-        return cross[:, None], own
+        return cross, own
 
-    def _arrange(self, contexts: Tensor, settings: Tensor) -> None:
+    def _arrange(self, contexts: Tensor, settings: Tensor, narrowest: int) -> None:
         """Gives each row a slot in a grid with a line for each context."""
         self.contexts, self.settings = contexts, settings
         counts = contexts.bincount(minlength=len(self.segments))
-        width, order = int(counts.max()), contexts.argsort(stable=True)
+        width, order = max(int(counts.max()), narrowest), contexts.argsort(stable=True)
         columns = order.argsort() - (counts.cumsum(0) - counts)[contexts]
         slots, every = contexts * width + columns, torch.arange(len(counts) * width, device=contexts.device)
         self.slots = None if slots.equal(every) else slots

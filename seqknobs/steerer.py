@@ -1,31 +1,36 @@
 """Generating and scoring with the knobs on. Every command and callback goes through here."""
 
+import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from seqknobs import storage
+from seqknobs import batch_sizes, graphs, storage
 from seqknobs.batch import HIDDEN, Batch
 from seqknobs.checkpoint import Checkpoint, Examples
-from seqknobs.decoding import Decoding
-from seqknobs.devices import choose_device, choose_dtype, cpu_parts
+from seqknobs.decoding import Decoding, DecodingChanges
+from seqknobs.decoding_loop import FEWEST_POSITIONS, DecodingLoop
+from seqknobs.devices import choose_device, choose_dtype, cpu_parts, float_dtype
 from seqknobs.errors import InputError
+from seqknobs.graph_cache import GraphCache, padded_size
 from seqknobs.guidance import GuidedDecoder
 from seqknobs.knobs import Knobs
-from seqknobs.layout import Layout
+from seqknobs.layout import LayoutChanges
 from seqknobs.lenders import Lenders
+from seqknobs.limits import RESPONSE_TOKENS
 from seqknobs.model.families import FAMILIES
 from seqknobs.model.inference import for_inference
 from seqknobs.model.transformer import IGNORED
-from seqknobs.randomness import fold, key_of
-from seqknobs.search import BeamSearch, Search
+from seqknobs.search import Search
 from seqknobs.steering import Steering
+
+log = logging.getLogger("seqknobs")
 
 Trial = tuple[Knobs, int]
 """A setting and a seed."""
@@ -42,6 +47,16 @@ class Outcome:
     log_probs: list[Tensor]
 
 
+class _Pass(NamedTuple):
+    """Settings that go through the decoder together, to generate or else to score."""
+
+    steering: Steering
+    groups: list[list[int]]
+    """For each setting, the numbers of the trials that equal it."""
+    seeds: list[int]
+    decoding: Decoding | None
+
+
 class Steerer:
     """A frozen model that the knobs act on."""
 
@@ -54,7 +69,7 @@ class Steerer:
     ) -> None:
         """`in_place` uses the checkpoint's model up, which saves a copy of its weights."""
         checkpoint.blueprint.layout.check(checkpoint.blueprint.vocabulary)
-        self.blueprint, self.vocabulary = checkpoint.blueprint, checkpoint.blueprint.vocabulary
+        self.blueprint, self.vocabulary = checkpoint.blueprint, checkpoint.blueprint.text_vocabulary
         self.device = choose_device(device)
         self.dtype = choose_dtype(dtype)
         if self.dtype == torch.float16 and FAMILIES[kind := self.blueprint.config["model_type"]].overflows_float16:
@@ -62,31 +77,37 @@ class Steerer:
                 f"A {kind} model overflows in float16. Use bfloat16 (in a trainer, bf16-mixed) or float32."
             )
         self.model = for_inference(checkpoint.model, self.device, self.dtype, in_place)
-        self.lenders = Lenders(self.blueprint, self.model)
+        self.lenders = Lenders(self.blueprint, self.model, self.dtype)
+        self._graphs = GraphCache[Search](self.device) if graphs.can_record(self.device) else None
+        self._memory = batch_sizes.usable_memory(self.device)
 
     @classmethod
     def load(
         cls,
         model: str | Path,
-        layout: Layout | str | None = None,
+        layout: LayoutChanges | str | None = None,
         device: torch.device | str | None = None,
         dtype: torch.dtype | str | None = None,
     ) -> "Steerer":
         """From a hub name, a Hugging Face folder or a `.ckpt`. By default: its own layout, float32, and any GPU."""
-        chosen = Layout.of(layout) if layout else None
         device, dtype = choose_device(device), choose_dtype(dtype)
-        return cls(storage.load(model, device, dtype).with_layout(chosen), device, dtype, in_place=True)
+        return cls(storage.load(model, device, float_dtype(dtype)).with_layout(layout), device, dtype, in_place=True)
+
+    @property
+    def decoding(self) -> Decoding:
+        """The model's own."""
+        return self.blueprint.decoding
 
     def generate(
         self,
         examples: Examples | Batch,
         knobs: Knobs | None = None,
-        decoding: Decoding | None = None,
+        decoding: DecodingChanges | None = None,
         seed: int = 0,
         batch_size: int | None = None,
     ) -> list[str]:
         """A response for each example. It depends on the seed and the example's id, and on no other example."""
-        (outcome,) = self.run(examples, [(knobs or Knobs(), seed)], decoding or Decoding(), batch_size=batch_size)
+        (outcome,) = self.run(examples, [(knobs or Knobs(), seed)], decoding or self.decoding, batch_size=batch_size)
         return self.vocabulary.decode(outcome.ids)
 
     def score(
@@ -104,67 +125,88 @@ class Steerer:
         self,
         examples: Examples | Batch,
         trials: Sequence[Trial],
-        decoding: Decoding | None = None,
+        decoding: DecodingChanges | None = None,
         score: bool = False,
         batch_size: int | None = None,
         progress: bool = True,
         check: bool = True,
     ) -> list[Outcome]:
-        """Generates if given `decoding`, and scores if asked, for many trials that share each context's encoding."""
+        """Generates if given `decoding`, and scores if asked, for many trials that share each context's encoding.
+
+        `check` refuses a knob that acts on no example, and logs the examples that one misses and the responses that
+        reach the length limit. A caller that hands over its data in parts does that for the whole.
+        """
         if batch_size is not None and batch_size < 1:
             raise InputError(f"`batch_size` is {batch_size}, but must be at least 1.")
         data = examples if isinstance(examples, Batch) else self.blueprint.encode(examples)
         outcomes = [Outcome([[]] * len(data), [torch.empty(0)] * len(data)) for _ in trials]
         if not len(data):
             return outcomes
-        trials = [(knobs.drawn(seed), seed) for knobs, seed in trials]
-        positions = max(self._checked_length(decoding), data.labels.shape[1] if score else 0)
-        batch_size = batch_size or full_batch(data, len(trials), decoding, self.device)
-        # Scores, and responses at temperature 0, do not depend on the seed.
-        sampled = decoding is not None and decoding.temperature > 0
-        generating = self._passes(trials, data, positions, by_seed=sampled) if decoding else []
-        scoring = self._passes(trials, data, positions, by_seed=False) if score else []
-
-        order = (data.segments != HIDDEN).sum(1).argsort(descending=True, stable=True)
+        if check:
+            for knob, count in {k: n for knobs, _ in trials for k, n in knobs.examples_missed(data).items()}.items():
+                log.warning("The %s misses %s of %s examples.", knob, f"{count:,}", f"{len(data):,}")
+        trials, limited = [(knobs.drawn(seed), seed) for knobs, seed in trials], decoding and self._limited(decoding)
+        passes = self._passes(trials, data, limited) if limited else []
+        passes += self._passes(trials, data, None) if score else []
         with tqdm(total=len(data), desc="Steering", unit="context", delay=2, leave=False, disable=not progress) as bar:
-            for places in order.split(batch_size):
-                batch = data[places].to(self.device)
-                encoded = self.encode(batch)
-                for steering, groups in generating:
-                    seeds = [trials[group[0]][1] for group in groups]
-                    responses = self._generate(batch, encoded, steering, seeds, decoding or Decoding())
-                    for place, trial, ids in _spread(places, groups, responses):
-                        outcomes[trial].ids[place] = ids
-                for steering, groups in scoring:
-                    for place, trial, log_probs in _spread(
-                        places, groups, self._score(batch, encoded, steering, len(groups))
-                    ):
-                        outcomes[trial].log_probs[place] = log_probs
+            for places, results in self._in_batches(data, passes, batch_size):
+                for one, rows in zip(passes, results, strict=True):
+                    for place, trial, row in _spread(places, one.groups, rows):
+                        (outcomes[trial].ids if one.decoding else outcomes[trial].log_probs)[place] = row
                 bar.update(len(places))
+        if check and limited:
+            lengths, limit = [len(ids) for outcome in outcomes for ids in outcome.ids], limited.max_new_tokens
+            if cut := lengths.count(limit or 0):
+                log.warning(
+                    "%s of %s responses reached the limit of %s tokens.", f"{cut:,}", f"{len(lengths):,}", limit
+                )
         return outcomes
 
-    def batch_size(self, data: Batch, trials: int, decoding: Decoding | None) -> int:
-        """How many contexts keep the device busy. It is the same in every process."""
-        return full_batch(data, trials, decoding, self.device)
+    def batch_size(self, data: Batch, trials: int, decoding: DecodingChanges | None) -> int:
+        """How many contexts keep the device busy. It is the same in every process, and `run` divides it if it must."""
+        rows = min(trials, _TRIALS_IN_A_PASS) * (self._limited(decoding).num_beams if decoding else 1)
+        return batch_sizes.busy_batch(self.model.architecture, self.device, data.input_ids.shape[1], rows)
 
-    def length_limit(self, decoding: Decoding) -> int:
+    def length_limit(self, decoding: DecodingChanges) -> int:
         """The most ids in a response."""
-        return decoding.max_new_tokens or self.model.architecture.max_positions or 1024
+        return self._limited(decoding).max_new_tokens or 0
 
     def encode(self, batch: Batch) -> Tensor:
-        widest = batch.input_ids.shape[1] * self.model.architecture.encoder.feed_forward * self.dtype.itemsize
-        parts, hidden = cpu_parts(batch.input_ids, widest), batch.hidden
-        return torch.cat([self.model.encode(batch.input_ids[p], None if hidden is None else hidden[p]) for p in parts])
+        """[B, S, D]. On a CPU, each part of the batch leaves out the padding that all of its rows end with."""
+        widest = batch.input_ids.shape[1] * self.model.architecture.encoder.feed_forward * self.lenders.dtype.itemsize
+        if len(parts := cpu_parts(batch.input_ids, widest)) == 1:
+            return self.model.encode(batch.input_ids, batch.hidden)
+        encoded = self.model.embedding.weight.new_zeros(*batch.input_ids.shape, self.model.architecture.width)
+        for rows in parts:
+            part = batch[rows]
+            encoded[rows, : part.input_ids.shape[1]] = self.model.encode(part.input_ids, part.hidden)
+        return encoded
 
-    def steering(self, settings: Sequence[Knobs], segments: Sequence[str], positions: int) -> Steering:
-        # A forced BOS shares step 0 with the first token of the response.
-        steps = (np.arange(positions) - len(self.vocabulary.prefix)).clip(min=0)
-        return Steering(settings, segments, steps, self.lenders)
+    def steering(
+        self, settings: Sequence[Knobs], segments: Sequence[str], positions: int, scoring: bool = False
+    ) -> Steering:
+        # A forced first token, or the BOS that labels begin with, shares step 0 with the first token of the response.
+        skipped = len(self.vocabulary.prefix) if scoring else len(self.blueprint.prompt) - 1
+        return Steering(settings, segments, (np.arange(positions) - skipped).clip(min=0), self.lenders)
 
-    def _passes(
-        self, trials: Sequence[Trial], data: Batch, positions: int, by_seed: bool
-    ) -> list[tuple[Steering, list[list[int]]]]:
-        """Trials that mix the same decoders go together. Each pass has, for each setting, the trials that equal it."""
+    def _limited(self, changes: DecodingChanges) -> Decoding:
+        """The complete decoding, with a length limit."""
+        decoding, positions = self.blueprint.with_decoding(changes).decoding, self.blueprint.positions
+        limit = decoding.max_new_tokens or positions or max(RESPONSE_TOKENS, decoding.min_new_tokens)
+        if positions and limit > positions:
+            raise InputError(f"`max_new_tokens` is {limit:,}, but the model has {positions:,} positions.")
+        for token in [*decoding.begin_suppress_tokens, *(n for ids in decoding.bad_words_ids for n in ids)]:
+            if token >= (size := self.model.architecture.vocabulary_size):
+                raise InputError(f"The decoding bans the token id {token}, but the model's ids end at {size - 1}.")
+        return replace(decoding, max_new_tokens=limit)
+
+    def _passes(self, trials: Sequence[Trial], data: Batch, decoding: Decoding | None) -> list[_Pass]:
+        """Trials that mix the same decoders go together."""
+        positions = decoding.max_new_tokens or 0 if decoding else data.labels.shape[1]
+        if decoding and self._graphs:
+            positions = padded_size(positions, FEWEST_POSITIONS)
+        # Scores, and responses at temperature 0, do not depend on the seed.
+        by_seed = decoding is not None and decoding.temperature > 0
         kinds: dict[frozenset[tuple[str, str]], dict[tuple[str, int], list[int]]] = {}
         for n, (knobs, seed) in enumerate(trials):
             kind = kinds.setdefault(frozenset((str(mix.model), mix.part) for mix in knobs.mixes), {})
@@ -173,40 +215,64 @@ class Steerer:
         for kind in kinds.values():
             for start in range(0, len(kind), _TRIALS_IN_A_PASS):
                 groups = list(kind.values())[start : start + _TRIALS_IN_A_PASS]
-                settings = [trials[group[0]][0] for group in groups]
-                passes.append((self.steering(settings, data.segment_names, positions), groups))
+                settings, seeds = zip(*(trials[group[0]] for group in groups), strict=True)
+                steering = self.steering(settings, data.segment_names, positions, scoring=not decoding)
+                passes.append(_Pass(steering, groups, list(seeds), decoding))
         return passes
 
-    def _decoder(self, batch: Batch, encoded: Tensor, steering: Steering, settings: int, beams: int) -> GuidedDecoder:
-        rows = torch.arange(len(batch) * settings, device=self.device)
-        return GuidedDecoder(self.model, steering, encoded, batch.segments, rows // settings, rows % settings, beams)
+    def _in_batches(self, data: Batch, passes: list[_Pass], size: int | None) -> Iterator[tuple[Tensor, list[Any]]]:
+        """Each batch's places in the data, and the rows of each pass. The longest contexts come first."""
+        lengths, waiting = (data.segments != HIDDEN).sum(1).sort(descending=True, stable=True)
+        while len(waiting) and passes:
+            places = waiting[: size or min(self._fitting(one, int(lengths[-len(waiting)])) for one in passes)]
+            try:
+                results = self._run_batch(data[places].to(self.device), passes)
+            except torch.OutOfMemoryError:
+                if len(places) == 1:
+                    raise
+                size = len(places) // 2
+                log.warning("The GPU ran out of memory, so a batch now has %s contexts.", f"{size:,}")
+                if self._graphs:
+                    self._graphs.clear()
+                if self._memory:
+                    self._memory //= 2
+                continue
+            yield places, results
+            waiting = waiting[len(places) :]
 
-    def _generate(
-        self, batch: Batch, encoded: Tensor, steering: Steering, seeds: list[int], decoding: Decoding
-    ) -> list[list[int]]:
-        decoder = self._decoder(batch, encoded, steering, len(seeds), decoding.num_beams)
-        keys = fold(batch.keys[:, None], batch.keys.new_tensor([key_of(int(seed)) >> 1 for seed in seeds])).flatten()
-        search = BeamSearch if decoding.num_beams > 1 else Search
-        return search(decoder, decoding, self.blueprint, keys).run()
+    def _fitting(self, one: _Pass, source_tokens: int) -> int:
+        """The contexts of a batch."""
+        architecture, tables = self.model.architecture, one.steering.tables
+        rows = len(one.groups) * (one.decoding.num_beams if one.decoding else 1)
+        busy = batch_sizes.busy_batch(architecture, self.device, source_tokens, rows)
+        if self._memory is None:
+            return busy
+        source_tokens += len(one.steering.code_segments)
+        rows *= 2 if any(one.steering.guidance_ends) else 1
+        each = batch_sizes.context_bytes(
+            architecture, self.lenders.dtype, source_tokens, rows, tables.positions, 1 + len(tables.mixed)
+        )
+        return min(busy, batch_sizes.power_of_two(self._memory // each))
+
+    def _run_batch(self, batch: Batch, passes: list[_Pass]) -> list[Any]:
+        encoded = self.encode(batch)
+        return [
+            DecodingLoop(self.model, self.blueprint, steering, seeds, decoding, batch, encoded).run(self._graphs)
+            if decoding
+            else self._score(batch, encoded, steering, len(seeds))
+            for steering, _, seeds, decoding in passes
+        ]
 
     def _score(self, batch: Batch, encoded: Tensor, steering: Steering, settings: int) -> list[Tensor]:
         ids, labels = (tensor.repeat_interleave(settings, 0) for tensor in (batch.decoder_input_ids, batch.labels))
-        scores = self._decoder(batch, encoded, steering, settings, beams=1).score(ids, labels)
+        scores = GuidedDecoder(self.model, steering, encoded, batch.segments, settings).score(ids, labels)
         counted = labels != IGNORED
         return list(scores[counted].cpu().split(counted.sum(1).tolist()))
 
-    def _checked_length(self, decoding: Decoding | None) -> int:
-        wanted, limit = decoding.max_new_tokens if decoding else 0, self.model.architecture.max_positions
-        if limit and wanted > limit:
-            raise InputError(f"`max_new_tokens` is {wanted:,}, but the model has {limit:,} positions.")
-        return wanted
-
 
 def full_batch(data: Batch, trials: int, decoding: Decoding | None, device: torch.device) -> int:
-    """How many contexts keep a device busy."""
-    rows, tokens = (256, 2**14) if device.type == "cpu" else (2048, 2**17)
-    rows_of_a_context = min(trials, _TRIALS_IN_A_PASS) * (decoding.num_beams if decoding else 1)
-    return max(1, min(rows // rows_of_a_context, tokens // data.input_ids.shape[1]))
+    rows = min(trials, _TRIALS_IN_A_PASS) * ((decoding.num_beams or 1) if decoding else 1)
+    return max(1, min(256 // rows, 2**14 // data.input_ids.shape[1]))
 
 
 def _spread(places: Tensor, groups: list[list[int]], rows: list[Any]) -> Iterator[tuple[int, int, Any]]:

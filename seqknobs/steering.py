@@ -14,26 +14,47 @@ from seqknobs.batch import FIRST_NAMED, HIDDEN
 from seqknobs.errors import InputError
 from seqknobs.knobs import Knobs, values_at
 from seqknobs.lenders import Lenders
+from seqknobs.model.state import State
 from seqknobs.model.transformer import Stack
 from seqknobs.variant import choose_layers
 
 
-@dataclass(frozen=True)
-class Donor:
+# Tables have room for a multiple of this many segments, so that settings with and without codes share a CUDA graph.
+_SEGMENT_GROUP = 32
+
+
+@dataclass
+class MixedDecoder(State):
     """A decoder that is mixed in."""
 
     decoder: Stack
     part: str
     weights: Tensor  # [K, L]
-    layers: frozenset[int]
+    layers: tuple[int, ...]
 
 
-@dataclass(frozen=True)
-class Biases:
-    """Logarithms of the multipliers: adding them to the scores is Hazarika et al.'s equation 1."""
+@dataclass
+class Biases(State):
+    """Logarithms of the multipliers: adding them to the scores is Hazarika et al.'s equation 1.
 
-    cross: Tensor  # [K, P, N]
+    Each row has its own setting and each input token its own segment, so a bias can differ by example, token and head.
+    """
+
+    cross: Tensor  # [K, P, H or 1, N]
     own: Tensor | None  # [K, P, P], for self-attention
+
+
+@dataclass
+class KnobTables(State):
+    """All that a decoding step knows of the knobs."""
+
+    positions: int
+    biases: list[Biases]
+    biases_of_layers: tuple[int, ...]
+    """For each layer, a place in `biases`."""
+    mixed: list[MixedDecoder]
+    guidance: Tensor  # [K, P]
+    guided_until: Tensor  # [K]
 
 
 class Steering:
@@ -47,9 +68,8 @@ class Steering:
         self.unsteered = len(settings) - 1
         self.lenders, self.steps, self.segments = lenders, steps, segments
         self.positions = len(steps)
-        self.guidance = self._tensor(guidance)  # [K, P]
         ends = ((guidance > 0) * np.arange(1, len(steps) + 1)).max(1)
-        self.guided_until, self.guidance_ends = self._tensor(ends), set(ends.tolist())  # [K], and the same on the host
+        self.guidance_ends = set(ends.tolist())
 
         codes = [lenders.code(knobs.code) if knobs.code else None for knobs in settings]
         distinct = {id(code): code for code in codes if code is not None}
@@ -63,12 +83,18 @@ class Steering:
         chosen = [choose_layers(knobs.layers, depth) for knobs in settings]
         patterns = [tuple(layer in layers for layers in chosen) for layer in range(depth)]
         code_numbers = [numbers.get(id(code)) for code in codes]
-        shared = {pattern: self._biases(settings, code_numbers, pattern) for pattern in set(patterns)}
-        self.biases = [shared[pattern] for pattern in patterns]
-        self.donors = self._donors(settings, depth)
+        distinct_patterns = list(dict.fromkeys(patterns))
+        self.tables = KnobTables(
+            self.positions,
+            [self._biases(settings, code_numbers, pattern) for pattern in distinct_patterns],
+            tuple(map(distinct_patterns.index, patterns)),
+            self._mixed_decoders(settings, depth),
+            self._tensor(guidance, torch.float32),
+            self._tensor(ends, torch.int64),
+        )
 
     def _biases(self, settings: Sequence[Knobs], codes: Sequence[int | None], applied: Sequence[bool]) -> Biases:
-        cross = np.ones((len(settings), self.positions, self.segment_count))
+        cross = np.ones((len(settings), self.positions, self.segment_count + -self.segment_count % _SEGMENT_GROUP))
         cross[..., HIDDEN] = cross[..., FIRST_NAMED + len(self.segments) :] = 0
         for table, knobs, code, on in zip(cross, settings, codes, applied, strict=True):
             for name, schedule in knobs.bias.items():
@@ -80,7 +106,7 @@ class Steering:
                 table[:, code] = np.where(biased, values_at(knobs.code.bias, self.steps), 1)
         windows = [on and knobs.self_bias for knobs, on in zip(settings, applied, strict=True)]
         own = self._logarithm(np.stack([self._decay(window) for window in windows])) if any(windows) else None
-        return Biases(self._logarithm(cross), own)
+        return Biases(self._logarithm(cross[:, :, None]), own)
 
     def _decay(self, window: bool | int) -> np.ndarray:
         """§7.1.1: 1 on the newest token, and 0 from `window` tokens back."""
@@ -88,7 +114,7 @@ class Steering:
         span = position + 1 if window is True else window or np.inf
         return (1 - (position - position.T) / span).clip(0, 1)
 
-    def _donors(self, settings: Sequence[Knobs], depth: int) -> list[Donor]:
+    def _mixed_decoders(self, settings: Sequence[Knobs], depth: int) -> list[MixedDecoder]:
         weights: dict[tuple[str, str], np.ndarray] = {}
         for n, knobs in enumerate(settings):
             for mix in knobs.mixes:
@@ -98,14 +124,17 @@ class Steering:
             if (total := np.sum([table for key, table in weights.items() if key[1] == part], 0).max()) > 1 + 1e-6:
                 raise InputError(f"The weights of the mixed decoders add up to {total:g}, but may not pass 1.")
         return [
-            Donor(
-                self.lenders.decoder(name), part, self._tensor(table), frozenset(np.flatnonzero(table.sum(0)).tolist())
+            MixedDecoder(
+                self.lenders.decoder(name),
+                part,
+                self._tensor(table, self.lenders.dtype),
+                tuple(np.flatnonzero(table.sum(0)).tolist()),
             )
             for (name, part), table in weights.items()
         ]
 
-    def _tensor(self, table: np.ndarray) -> Tensor:
-        return torch.tensor(table, dtype=torch.float32, device=self.lenders.device)
+    def _tensor(self, table: np.ndarray, dtype: torch.dtype) -> Tensor:
+        return torch.tensor(table, dtype=dtype, device=self.lenders.device)
 
     def _logarithm(self, table: np.ndarray) -> Tensor:
         return torch.from_numpy(table).log().to(self.lenders.device, self.lenders.dtype)

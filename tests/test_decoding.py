@@ -1,6 +1,7 @@
 """Decoding against transformers', and against the distributions that sampling should have."""
 
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 import scipy.stats
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 
 from seqknobs import Decoding, InputError, Knobs, Steerer
 from seqknobs.randomness import fold
-from seqknobs.sampling import Draws, largest
+from seqknobs.sampling import Sampler, largest
 from tests.tiny import dialogues, documents, theirs
 
 
@@ -22,7 +23,7 @@ def our_ids(steerer, examples, decoding, knobs=Knobs(), **options):
 def their_ids(model, steerer, examples, decoding):
     batch, eos = steerer.blueprint.encode(examples)[:], steerer.vocabulary.eos
     model.generation_config = transformers.GenerationConfig(
-        **decoding.for_transformers(steerer.vocabulary, steerer.blueprint.start)
+        **steerer.blueprint.with_decoding(decoding).generation_config()
     )
     mask = torch.ones_like(batch.input_ids) if batch.hidden is None else (~batch.hidden).long()
     rows = model.generate(batch.input_ids, attention_mask=mask)[:, 1:].tolist()
@@ -47,12 +48,27 @@ def same_distribution(first, second):
         {"num_beams": 3, "early_stopping": True, "no_repeat_ngram_size": 3, "force_eos": True},
         {"num_beams": 2, "length_penalty": 2.0, "min_new_tokens": 4, "no_repeat_ngram_size": 1},
         {"num_beams": 5, "length_penalty": 0.0},
+        {"repetition_penalty": 1.7, "encoder_no_repeat_ngram_size": 1},
+        {"num_beams": 3, "repetition_penalty": 1.7, "encoder_no_repeat_ngram_size": 2, "early_stopping": "never"},
+        {"num_beams": 3, "no_repeat_ngram_size": 1, "renormalize_logits": True, "length_penalty": 1.5},
     ],
 )
 def test_greedy_and_beam_search_equal_transformers(tiny, family, options):
     steerer, decoding = Steerer.load(tiny(family), device="cpu"), Decoding(temperature=0, max_new_tokens=14, **options)
     examples = documents(12)
     assert our_ids(steerer, examples, decoding) == their_ids(theirs(tiny(family)), steerer, examples, decoding)
+
+
+@pytest.mark.parametrize("beams", [1, 3])
+def test_bans_equal_transformers(tiny, family, beams):
+    steerer, examples = Steerer.load(tiny(family), device="cpu"), documents(8)
+    free = Decoding(temperature=0, num_beams=beams, max_new_tokens=12, min_new_tokens=7)
+    unbanned, first = our_ids(steerer, examples, free), len(steerer.blueprint.prompt) - 1
+    words = [unbanned[0][3:4], unbanned[1][2:4], unbanned[2][first : first + 3]]
+    for bans in ({"bad_words_ids": words}, {"begin_suppress_tokens": [ids[first] for ids in unbanned]}):
+        decoding = replace(free, **bans)
+        expected = their_ids(theirs(tiny(family)), steerer, examples, decoding)
+        assert our_ids(steerer, examples, decoding) == expected != unbanned
 
 
 @pytest.mark.parametrize("name", ["facebook/bart-base", "google/flan-t5-small"])
@@ -69,7 +85,9 @@ def test_the_nucleus_is_exact_however_wide(spread, top_p):
     log_probs = (spread * torch.randn(1, 600, generator=torch.Generator().manual_seed(1))).log_softmax(-1)
     expected = transformers.TopPLogitsWarper(top_p)(None, log_probs / 0.7).softmax(-1)[0].double()
     keys = fold(torch.arange(8000), 0)
-    tokens = Draws(log_probs.repeat(len(keys), 1) / 0.7, keys, 1, Decoding(top_p=top_p), 32).settle().tokens[:, 0]
+    tokens = Sampler(Decoding(top_p=top_p), keys.device)(log_probs.repeat(len(keys), 1), keys, keys == keys).tokens[
+        :, 0
+    ]
     counts = tokens.bincount(minlength=600)
     assert counts[expected == 0].sum() == 0 and counts[expected > 0.0012].min() > 0
     common = expected > 0.001
@@ -95,13 +113,15 @@ def copies(count):
     return [{"id": n, "source": "red fox"} for n in range(count)]
 
 
-@pytest.mark.parametrize("beams", [1, 2])
-def test_sampling_has_the_distribution_of_transformers(tiny, beams):
-    steerer, decoding = Steerer.load(tiny("flan"), device="cpu"), Decoding(num_beams=beams, max_new_tokens=2)
+@pytest.mark.parametrize(
+    "options", [{}, {"num_beams": 2}, {"top_k": 4}, {"num_beams": 2, "top_k": 5, "renormalize_logits": True}]
+)
+def test_sampling_has_the_distribution_of_transformers(tiny, options):
+    steerer, decoding = Steerer.load(tiny("flan"), device="cpu"), Decoding(max_new_tokens=2, **options)
     torch.manual_seed(0)
     expected = their_ids(theirs(tiny("flan")), steerer, copies(2000), decoding)
     assert same_distribution(our_ids(steerer, copies(2000), decoding), expected) > 1e-3
-    colder = Decoding(num_beams=beams, max_new_tokens=2, temperature=0.4)
+    colder = replace(decoding, temperature=0.4)
     assert same_distribution(our_ids(steerer, copies(2000), colder), expected) < 1e-3
 
 

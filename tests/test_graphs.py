@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from lightning_modules.learner import Learner
-from seqknobs import Code, Decoding, Knobs, Mix, Steerer, graphs, search, steered
+from seqknobs import Code, Decoding, Knobs, Mix, Steerer, decoding_loop, graphs
 from tests.commands import fit, pretrain
 from tests.graphs import emulate
 from tests.tiny import dialogues
@@ -37,16 +37,15 @@ def test_replayed_generation_equals_plain_steps(tiny, family, options, monkeypat
         Knobs(mix=mix, guidance=1),
         Knobs(),
     ]
-    steerer = Steerer.load(tiny(family), "kew2023", "cpu")
 
     def generate():
+        steerer = Steerer.load(tiny(family), "kew2023", "cpu")
         outcomes = steerer.run(dialogues(4), [(knobs, 0) for knobs in settings], Decoding(max_new_tokens=16, **options))
         return [outcome.ids for outcome in outcomes]
 
     expected, replays = generate(), emulate(monkeypatch)
-    monkeypatch.setattr(search, "_ROWS_WORTH_RECORDING_ANEW", 2)
-    for module in (search, steered):
-        monkeypatch.setattr(module, "GROWTH", 10)
+    monkeypatch.setattr(decoding_loop, "_FEWEST_ROWS_AFTER_A_DROP", 2)
+    monkeypatch.setattr(decoding_loop, "_SHORTEST_SPAN", 8)
     assert generate() == expected
     assert len(replays) > len(set(replays)) >= 2
 

@@ -9,35 +9,36 @@ from torch.nn import functional as F
 from seqknobs.model.architecture import Architecture, Side
 from seqknobs.model.dropout import Dropout
 from seqknobs.model.linear import Linear
+from seqknobs.model.state import State
 
 # On a CPU, two matrix products beat the fused kernel (threefold in bfloat16) until the scores outgrow the cache.
 _LONGEST_UNFUSED = 256
 
 
-class Cache:
+class KVCache(State):
     """One layer's self-attention keys and values, for rows that may be dropped between steps."""
 
-    def __init__(self, growth: int) -> None:
-        self.growth = growth
-        self.store: Tensor | None = None  # [2, R, H, capacity, d]
+    def __init__(self, attention: "Attention", rows: int, like: Tensor) -> None:
+        self.store = like.new_zeros(rows, attention.heads, 2, 0, attention.inner // attention.heads)  # [R, H, 2, T, d]
+
+    def reserve(self, capacity: int) -> None:
+        if (more := capacity - self.store.shape[3]) > 0:
+            self.store = F.pad(self.store, (0, 0, 0, more)).contiguous()
 
     def extend(self, keys_values: Tensor, places: Tensor, span: int) -> Tensor:
-        """Writes at `places`, and returns the first `span` places. Those not yet written are 0."""
-        store = keys_values[:, :, :, :0] if self.store is None else self.store[:, : keys_values.shape[1]]
-        if span > store.shape[3]:
-            store = self.store = F.pad(store, (0, 0, 0, span + -span % self.growth - store.shape[3])).contiguous()
-        return store.index_copy_(3, places, keys_values)[:, :, :, :span]
+        """Writes [2, R, H, T, d] at `places`, and returns the first `span` places. Those not yet written are 0."""
+        return self.store.index_copy_(3, places, keys_values.movedim(0, 2))[:, :, :, :span].movedim(2, 0)
 
-    def move(self, sources: Tensor, targets: Tensor) -> None:
-        if self.store is not None:
-            self.store.index_copy_(1, targets, self.store.index_select(1, sources))
+    def keep(self, count: int, sources: Tensor, targets: Tensor) -> None:
+        """Keeps the first `count` rows, after copying the rows `sources` to `targets`."""
+        self.store = self.store.index_copy_(0, targets, self.store.index_select(0, sources))[:count]
 
 
 class Context(NamedTuple):
     """What a layer's cross-attention reads. A context's beams, seeds and settings are all queries on one copy."""
 
     keys_values: Tensor  # [2, C, H, S, d]
-    mask: Tensor | None  # [C, 1, G * T, S], or [C, 1, 1, S] if the queries share it
+    mask: Tensor | None  # [C, H or 1, G * T, S], or [C, 1, 1, S] if the queries share it
     slots: Tensor | None = None  # [R]: each row's place in the C x G grid, if they do not fill it in order
 
 

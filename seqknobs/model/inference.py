@@ -33,6 +33,7 @@ def for_inference(model: Transformer, device: torch.device, dtype: torch.dtype, 
 
     `in_place` uses `model` up instead, and frees each of its weights as soon as that is packed.
     """
+    dtype = dtype if dtype.is_floating_point else torch.float32
     if not in_place:
         model = copy.deepcopy(model, {id(p): nn.Parameter(p.detach().to(device, dtype)) for p in model.parameters()})
     twin = model.to(device, dtype).eval().requires_grad_(False)
