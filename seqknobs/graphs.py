@@ -45,9 +45,15 @@ def record(step: Step, pool: Any = None) -> Step:
     Graphs that leave no new tensors behind can share the memory of one `pool`.
     """
     graph = torch.cuda.CUDAGraph()
-    # Other threads, such as NCCL's watchdog, go on calling CUDA.
-    with torch.cuda.graph(graph, pool, torch.cuda.current_stream(), capture_error_mode="thread_local"):
-        step()
+    try:
+        # Other threads, such as NCCL's watchdog, go on calling CUDA.
+        with torch.cuda.graph(graph, pool, torch.cuda.current_stream(), capture_error_mode="thread_local"):
+            step()
+    except Exception:
+        # A failed capture can leave the generator marked as capturing, and then every later dropout would fail.
+        generator = torch.cuda.default_generators[torch.cuda.current_device()]
+        generator.graphsafe_set_state(generator.clone_state())
+        raise
     return graph.replay
 
 
@@ -65,7 +71,8 @@ class Fallback:
             except (InputError, torch.OutOfMemoryError):
                 raise
             except Exception as error:
-                self.failed, reason = True, f"{type(error).__name__}: {error}".splitlines()[0]
+                cause = getattr(error, "inner_exception", error)  # The compiler wraps the errors of its backend.
+                self.failed, reason = True, f"{type(cause).__name__}: {cause}".splitlines()[0]
                 logging.getLogger("seqknobs").warning(
                     "%s failed, so the run goes on without it. %s", self.action, reason
                 )

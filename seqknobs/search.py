@@ -1,6 +1,6 @@
 """One step of decoding, for one response a row or for several beams.
 
-A step keeps its shapes, changes tensors only in place and reads none of them on the host, so that it can be a CUDA graph.
+A step keeps its shapes, changes tensors only in place and reads none on the host, so that it can be a CUDA graph.
 """
 
 import torch

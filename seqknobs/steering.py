@@ -18,7 +18,6 @@ from seqknobs.model.state import State
 from seqknobs.model.transformer import Stack
 from seqknobs.variant import choose_layers
 
-
 # Tables have room for a multiple of this many segments, so that settings with and without codes share a CUDA graph.
 _SEGMENT_GROUP = 32
 

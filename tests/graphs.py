@@ -4,10 +4,28 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from seqknobs import graphs
+from seqknobs import graph_cache, graphs
 
 aten = torch.ops.aten
 WAITING = (torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape)
+
+
+class Operations(TorchDispatchMode):
+    """Notes each operation, with its arguments."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, function, types, arguments=(), options=None):
+        self.calls.append((function, arguments))
+        return function(*arguments, **options or {})
+
+    @property
+    def reads(self):
+        """How many of them would wait for a GPU."""
+        indexing = (aten.index.Tensor, aten.index_put_.default)
+        return sum(f not in indexing and any(tag in f.tags for tag in WAITING) for f, _ in self.calls)
 
 
 class Tape(TorchDispatchMode):
@@ -60,4 +78,7 @@ def emulate(monkeypatch):
 
     monkeypatch.setattr(graphs, "can_record", lambda device: True)
     monkeypatch.setattr(graphs, "record", record)
+    monkeypatch.setattr(graph_cache.GraphedStep, "steps_in_process", 0)
+    for fallback in (graph_cache.RECORDING, graph_cache.COMPILING):
+        monkeypatch.setattr(fallback, "failed", False)
     return replays

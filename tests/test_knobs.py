@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from seqknobs import Code, Decoding, InputError, Knobs, Layout, Mix, Steerer, storage
 from seqknobs.attention_map import attention_shares
+from seqknobs.steered import SteeredDecoder
 from seqknobs.variant import Variant
 from tests import reference
 from tests.tiny import dialogues, documents, theirs
@@ -71,6 +72,18 @@ def test_bias(case):
 def test_gradual_bias_in_chosen_layers(case):
     knobs = Knobs(bias={"knowledge": {0: 0, 10: 5}}, layers="top")
     case.check(knobs, knowledge=lambda t: min(0.5 * t, 5), layers=[2, 3])
+
+
+def test_the_tables_can_bias_each_example_token_and_head_by_itself(case):
+    (examples, tokens), ids = case.batch.input_ids.shape, case.batch.decoder_input_ids
+    multipliers = 9 * torch.rand(examples, ids.shape[1], 2, tokens, generator=torch.Generator().manual_seed(0))
+    steering, rows = case.steerer.steering([Knobs()] * examples, (), ids.shape[1]), torch.arange(examples)
+    steering.tables.biases[0].cross = multipliers.log()
+    encoded, own_segments = case.steerer.encode(case.batch), torch.arange(tokens).expand(examples, -1)
+    decoded = SteeredDecoder(case.steerer.model, steering, encoded, own_segments, rows, rows).read(ids)
+    for n, log_probs in enumerate(case.steerer.model.logits(decoded).log_softmax(-1)):
+        expected = reference.log_probs(case.model, encoded[n], ids[n], lambda _, n=n: multipliers[n].transpose(0, 1))
+        torch.testing.assert_close(log_probs, expected, atol=1e-4, rtol=0)
 
 
 def test_code(case):
@@ -137,7 +150,7 @@ def test_neutral_values_change_nothing(case):
         Knobs(code=Code(PHRASES, bias=0)),
         Knobs(mix=Mix(case.other_folder, weight=0)),
         Knobs(mix=Mix(case.folder)),
-        Knobs(guidance=3),
+        Knobs(bias={"knowledge": 1}, guidance=3),
     ):
         torch.testing.assert_close(torch.cat(case.steerer.score(EXAMPLES, knobs)), plain, atol=1e-4, rtol=0)
 

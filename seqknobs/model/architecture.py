@@ -53,3 +53,5 @@ class Architecture:
     activation_dropout: float
     init_std: float | None
     """None stands for one over the root of the fan-in."""
+    padding_id: int | None = None
+    """The token whose embedding gets no gradient from being read, as with `nn.Embedding`'s `padding_idx`."""

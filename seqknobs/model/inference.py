@@ -5,8 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from seqknobs.model.linear import onednn_linear, onednn_takes
+from seqknobs.model.linear import needs_padding, onednn_linear, onednn_takes, padded_outputs
 from seqknobs.model.transformer import Transformer
 
 _SMALLEST_PACKED = 2**17
@@ -27,6 +28,17 @@ class PackedLinear(nn.Module):
         return onednn_linear(x, self.packed, self.offset)
 
 
+class PaddedLinear(nn.Module):
+    """A weight that is padded once for cuBLAS."""
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self.outputs, (self.weight, self.bias) = linear.out_features, padded_outputs(linear)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.linear(x, self.weight, self.bias)[..., : self.outputs]
+
+
 @torch.no_grad()
 def for_inference(model: Transformer, device: torch.device, dtype: torch.dtype, in_place: bool = False) -> Transformer:
     """Leaves `model` and its mode alone. Where no conversion is needed, the twin shares its weights.
@@ -37,6 +49,8 @@ def for_inference(model: Transformer, device: torch.device, dtype: torch.dtype, 
     if not in_place:
         model = copy.deepcopy(model, {id(p): nn.Parameter(p.detach().to(device, dtype)) for p in model.parameters()})
     twin = model.to(device, dtype).eval().requires_grad_(False)
+    if needs_padding(twin.head.weight):
+        twin.set_submodule("head", PaddedLinear(twin.head))
     if onednn_takes(device, dtype):
         # By name, since a list of the modules would keep their weights alive. Largest first, while there is room.
         sizes = {name: module.weight.numel() for name, module in twin.named_modules() if isinstance(module, nn.Linear)}

@@ -1,9 +1,14 @@
-"""Matrix products on a CPU through oneDNN. torch's own float32 ones reach half of its speed on AMD processors."""
+"""Matrix products at the device's best speed.
+
+On a CPU they go through oneDNN, since torch's own float32 ones reach half of its speed on AMD processors. On a GPU, an
+odd number of outputs, such as BART's 50,265 tokens, is padded, since cuBLAS would take slow kernels for it.
+"""
 
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 # Multiplications below which oneDNN's set-up costs more than it saves.
 _SMALLEST_PRODUCT = 2**21
@@ -19,8 +24,20 @@ def onednn_takes(device: torch.device, dtype: torch.dtype) -> bool:
     return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
+def needs_padding(weight: Tensor) -> bool:
+    return not weight.is_cpu and len(weight) % 8 != 0
+
+
+def padded_outputs(linear: nn.Linear) -> tuple[Tensor, Tensor | None]:
+    """The weight and the bias, with zeros up to a multiple of 64 outputs."""
+    more = -linear.out_features % 64
+    return F.pad(linear.weight, (0, 0, 0, more)), None if linear.bias is None else F.pad(linear.bias, (0, more))
+
+
 class Linear(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
+        if needs_padding(self.weight):
+            return F.linear(x, *padded_outputs(self))[..., : self.out_features]
         plain = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
         if plain and x.numel() * self.out_features >= _SMALLEST_PRODUCT and onednn_takes(x.device, x.dtype):
             return _Product.apply(x.flatten(0, -2), self.weight, self.bias).unflatten(0, x.shape[:-1])

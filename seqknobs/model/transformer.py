@@ -64,13 +64,15 @@ class Transformer(nn.Module):
         if self.architecture.tied_head:
             self.head.weight = self.embedding.weight
 
-    def embed(self, ids: Tensor) -> Tensor:
-        return _scaled(self.embedding(ids), self.architecture.embedding_scale)
+    def embed(self, ids: Tensor, table: nn.Module | None = None) -> Tensor:
+        embedded = (table or self.embedding)(ids)
+        if embedded.requires_grad and self.architecture.padding_id is not None:
+            embedded = torch.where((ids == self.architecture.padding_id)[..., None], embedded.detach(), embedded)
+        return _scaled(embedded, self.architecture.embedding_scale)
 
     def encode(self, input_ids: Tensor, hidden: Tensor | None = None) -> Tensor:
         """[B, S] to [B, S, D]. `hidden` marks the positions that nothing may attend to."""
-        embedded = (self.source_embedding or self.embedding)(input_ids)
-        x, mask = self.encoder.enter(_scaled(embedded, self.architecture.embedding_scale))
+        x, mask = self.encoder.enter(self.embed(input_ids, self.source_embedding))
         mask = added(mask, _key_mask(hidden))
         for layer in self.encoder.layers:
             x = layer(x, partial(layer.self_attention, mask=mask))
