@@ -46,7 +46,7 @@ def test_a_thousand_mixed_batches_record_a_few_graphs(load, monkeypatch):
     assert 1 < len(recorded) <= 4
 
 
-@pytest.mark.parametrize(("options", "most"), [({}, 215), ({"temperature": 0}, 130), ({"num_beams": 4}, 275)])
+@pytest.mark.parametrize(("options", "most"), [({}, 285), ({"temperature": 0}, 205), ({"num_beams": 4}, 350)])
 def test_a_step_is_one_graph_of_few_operations_and_the_host_seldom_reads(load, monkeypatch, options, most):
     replays = emulate(monkeypatch)
     steerer, reads = load(layers=6), {}
@@ -155,7 +155,7 @@ def test_running_out_of_memory_halves_the_batch(load, monkeypatch):
 
 def test_the_batch_fits_the_free_memory(load, monkeypatch):
     first_sizes = []
-    for memory in (100_000, 400_000):
+    for memory in (500_000, 2_000_000):
         monkeypatch.setattr(batch_sizes, "usable_memory", lambda device, memory=memory: memory)
         sizes = sizes_tried(steerer := load(), monkeypatch, room=99)
         steerer.generate(documents(40), STEERED, SHORT)

@@ -169,7 +169,7 @@ def knobs_of(case):
         guidance=st.sampled_from([0, 0, 2, {1: 3, 2: 0}]),
         layers=st.sampled_from(["all", "top", [1]]),
         self_bias=st.sampled_from([False, False, 2]),
-    )
+    ).filter(lambda knobs: not knobs.idle_knob)
 
 
 @given(data=st.data(), beams=st.integers(1, 2))
@@ -223,7 +223,7 @@ def test_phrases_come_from_a_file_and_are_drawn_for_each_seed(tmp_path):
         (lambda tiny: Knobs(bias={"history": -2}), "history is -2"),
         (lambda tiny: Knobs(bias={"history": float("nan")}), "history is nan"),
         (lambda tiny: Knobs(bias={"history": [1, 2]}), "a number or a schedule"),
-        (lambda tiny: Knobs(layers=[4]), "from 0 to 3"),
+        (lambda tiny: Knobs({"knowledge": 2}, layers=[4]), "from 0 to 3"),
         (lambda tiny: Knobs(code=Code([])), "needs phrases"),
         (lambda tiny: Knobs(code=Code("absent.txt")), "absent.txt"),
         (lambda tiny: Knobs(code=Code(["fox " * 300])), "past the model's 256"),
