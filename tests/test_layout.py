@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 from unittest.mock import patch
 
 import pytest
@@ -6,11 +7,13 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seqknobs import InputError, Layout, Steerer, storage
+from seqknobs import InputError, Layout, LayoutChanges, Steerer, storage
 from seqknobs.batch import HIDDEN
 from seqknobs.examples import Example
 from seqknobs.model.transformer import IGNORED
 from seqknobs.vocabulary import Vocabulary
+from tests.commands import evaluate, fit
+from tests.tiny import read_lines
 
 CONTROLS = ["<s>", "</s>", "<pad>", "<mask>", "<extra_id_0>", "<speaker1>", "<speaker2>", "control 1"]
 texts = st.lists(st.text(max_size=40) | st.sampled_from(CONTROLS), max_size=4).map("".join)
@@ -145,3 +148,28 @@ def test_a_layout_that_does_not_suit_says_what_to_do(tiny):
         Steerer.load(tiny("bart"), "kew2023").generate([{"source": "hi"}])
     with pytest.raises(InputError, match="Unknown layout 'kew'"):
         Steerer.load(tiny("bart"), "kew")
+
+
+def test_the_longest_segment_is_shortened_first_so_a_last_question_survives(tiny):
+    source = {"title": "a fox", "body": "the old red fox " * 9, "notes": "we saw " * 7, "question": "is that good?"}
+    steerer = Steerer.load(tiny("t5"), Layout("plain", max_source_tokens=18), "cpu")
+    batch = steerer.blueprint.encode([{"source": source}])
+    kept = [batch.input_ids[batch.segments == 2 + n].tolist() for n in range(4)]
+    assert steerer.vocabulary.decode(kept) == ["a fox", "the old red fox the old", "we saw we saw we", "is that good?"]
+    assert batch.input_ids.shape == (1, 18) and batch.cuts == {"sources": 1}
+
+
+def test_what_a_layout_option_does_not_give_stays_the_models(tiny, data, tmp_path):
+    own = "--model.layout={name: hazarika2021, knowledge_last: true, max_target_tokens: 9}"
+    export = fit(tmp_path / "first", tiny("bart", layers=1), data, own, "--trainer.max_steps=1") / "export"
+    trained = Layout(knowledge_last=True, max_target_tokens=9)
+    assert Steerer.load(export, "hazarika2021", "cpu").blueprint.layout == trained
+    hidden = Steerer.load(export, LayoutChanges(attend_padding=False), "cpu")
+    assert hidden.blueprint.layout == replace(trained, attend_padding=False)
+    again = fit(tmp_path / "second", export, data, "--model.layout=kew2023", "--trainer.max_steps=1")
+    assert Steerer.load(again / "export", device="cpu").blueprint.layout == replace(trained, name="kew2023")
+
+    options = f"--model={export}", f"--data={data}", "--metrics=[ppl_r]", "--seeds=[0]", "--decoding.max_new_tokens=4"
+    for name, flags in {"own": [], "named": ["--layout=hazarika2021"]}.items():
+        evaluate(tmp_path / name, *options, *flags)
+    assert read_lines(tmp_path / "own/responses.jsonl") == read_lines(tmp_path / "named/responses.jsonl")

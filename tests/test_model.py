@@ -19,6 +19,7 @@ from seqknobs.steered import SteeredDecoder
 from seqknobs.variant import Variant
 from seqknobs.vocabulary import Vocabulary
 from tests import reference
+from tests.commands import fit, pretrain
 from tests.tiny import documents, theirs
 
 REAL = ["facebook/bart-base", "google-t5/t5-small", "google/flan-t5-small"]
@@ -163,6 +164,18 @@ def test_the_mini_model_has_the_papers_size():
     assert full.parameter_counts()["parameters"] == 995_840
 
 
+def test_the_mini_model_has_activation_dropout_in_fine_tuning_but_not_in_pre_training(data, tmp_path):
+    def rate(run):
+        return theirs(run / "export").config.activation_dropout
+
+    pretrained = pretrain(tmp_path / "pretrained", "--trainer.max_steps=1")
+    assert rate(pretrained) == 0
+    old = Path(__file__).parent / "fixtures/format1/last.ckpt"  # It trained with no dropout at all.
+    small = ["--model.mini={layers: 1, width: 8, vocabulary: 300}", "--trainer.max_steps=1"]
+    starts = {"scratch": None, "ours": pretrained / "export", "old": old}
+    assert [rate(fit(tmp_path / name, start, data, *small)) for name, start in starts.items()] == [0.1, 0.1, 0]
+
+
 def test_dropout_keeps_the_rate_and_the_mean():
     torch.manual_seed(0)
     dropped = Dropout(0.1)(torch.ones(301, 999))
@@ -240,7 +253,7 @@ def test_an_untied_bart_keeps_its_three_tables(tiny, tmp_path):
         assert difference(our_logits(ours.model, batch), their_logits(stock, batch)) < 1e-4
 
 
-def test_an_old_config_gets_defaults_and_its_decoding_is_left_behind(tiny, family, tmp_path):
+def test_an_old_config_gets_defaults_and_its_export_has_no_old_keys(tiny, family, tmp_path):
     newer = ["num_decoder_layers", "relative_attention_max_distance", "dense_act_fn", "is_gated_act", "scale_embedding"]
     newer += ["scale_decoder_outputs", "decoder_start_token_id"] + ["tie_word_embeddings"] * (family != "flan")
     folder = copy_of(tiny(family), tmp_path, num_beams=4, max_length=20, **dict.fromkeys(newer))
