@@ -14,7 +14,7 @@ from seqknobs.characters import with_characters
 from seqknobs.decoding import GREEDY, Decoding, DecodingChanges
 from seqknobs.errors import InputError
 from seqknobs.examples import Example
-from seqknobs.generation_config import write_decoding
+from seqknobs.generation_config import read_decoding, read_unsupported, write_decoding
 from seqknobs.layout import KNOWLEDGE_TOKENS, TURN_TOKENS, TURNS, Layout, LayoutChanges
 from seqknobs.limits import RESPONSE_TOKENS
 from seqknobs.model.families import FAMILIES, Config
@@ -120,11 +120,21 @@ class Blueprint:
         unsupported = {} if changes.complete else self.unsupported_decoding
         return replace(self, saved_decoding=changes.over(self.saved_decoding), unsupported_decoding=unsupported)
 
+    def with_generation_config(self, config: Mapping[str, Any]) -> "Blueprint":
+        """With the decoding that transformers would take from it."""
+        try:
+            decoding = read_decoding(config, self.vocabulary.eos, self.positions)
+        except (InputError, TypeError) as error:
+            return replace(self, unsupported_decoding={"an invalid value": str(error)})
+        decoding = replace(decoding, compound_temperature=self.saved_decoding.compound_temperature)
+        unsupported = read_unsupported(config, decoding, self.vocabulary.eos)
+        return replace(self, saved_decoding=decoding, unsupported_decoding=unsupported)
+
     @property
     def decoding(self) -> Decoding:
         """The model's own. One that the search cannot follow is refused here, so only generating with it fails."""
         if self.unsupported_decoding:
-            asked = ", ".join(f"`{name}: {value!s:.60}`" for name, value in self.unsupported_decoding.items())
+            asked = ", ".join(f"{name} ({value!s:.80})" for name, value in self.unsupported_decoding.items())
             raise InputError(
                 f"The model's generation config asks for {asked}, which seqknobs cannot do. Give a complete decoding "
                 "of your own: a preset such as configs/decoding/greedy.yaml, whose values later flags change, or a "

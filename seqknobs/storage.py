@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +12,14 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from seqknobs.checkpoint import Blueprint, Checkpoint
-from seqknobs.decoding import DecodingChanges
 from seqknobs.errors import InputError
-from seqknobs.files import atomic, read_text
-from seqknobs.generation_config import read_decoding, read_prompt, read_unsupported
+from seqknobs.files import atomic, read_json, read_text
+from seqknobs.generation_config import read_prompt
 from seqknobs.hub import ModelFiles
 from seqknobs.model.families import FAMILIES, Config
 from seqknobs.model.layers import ACTIVATIONS
-from seqknobs.tokenizer_files import read_vocabulary, write_vocabulary
+from seqknobs.output_folder import OutputFolder, matching
+from seqknobs.tokenizer_files import VOCABULARY_FILES, read_vocabulary, write_vocabulary
 from seqknobs.weights import Weights, read_file
 
 KEY = "seqknobs"
@@ -64,8 +64,9 @@ def split_languages(name: str) -> tuple[str, list[str]]:
     return (match[1], match[2].split(":")[1:]) if match and not Path(name).expanduser().exists() else (name, [])
 
 
-def export(checkpoint: Checkpoint, folder: Path, decoding: DecodingChanges | None = None) -> None:
-    blueprint, model = checkpoint.blueprint.with_decoding(decoding), checkpoint.model
+def export(checkpoint: Checkpoint, folder: Path) -> None:
+    OutputFolder(folder, ["*"], _earlier_export).check()
+    blueprint, model = checkpoint.blueprint, checkpoint.model
     config, vocabulary, family = blueprint.config, blueprint.vocabulary, FAMILIES[blueprint.config["model_type"]]
     tensors: dict[str, Tensor] = {}
     for name, weight in model.state_dict().items():
@@ -108,6 +109,16 @@ def read_lightning(path: Path) -> dict[str, Any]:
     return saved
 
 
+def _earlier_export(folder: Path) -> list[Path]:
+    """The files of an export of ours that the folder holds."""
+    with suppress(InputError, TypeError):
+        if KEY in read_json(folder / "config.json"):
+            return matching(
+                folder, ["config.json", _GENERATION, _WEIGHTS[0], _VARIANT_WEIGHTS, _TRAINED_ON, *VOCABULARY_FILES]
+            )
+    return []
+
+
 def _described(saved: Mapping[str, Any]) -> Blueprint:
     if KEY not in saved:
         raise InputError(
@@ -120,19 +131,7 @@ def _load_folder(
     files: ModelFiles, speaking: Callable[[Blueprint], Blueprint], device: torch.device, dtype: torch.dtype
 ) -> Checkpoint:
     given = files.json("config.json")
-    config, notes = _config(files.name, given), given.get(KEY)
-    vocabulary = read_vocabulary(files, config, exported=bool(notes))
-    if notes and (path := files.find(_TRAINED_ON)):
-        notes = notes | {"trained_on": read_text(path)}
-    blueprint = Blueprint.from_notes(config, vocabulary, notes) if notes else Blueprint(config, vocabulary)
-    # As in transformers, the old keys in config.json count only if there is no generation_config.json.
-    generation = files.json(_GENERATION) if (path := files.find(_GENERATION)) else given
-    if not notes:
-        blueprint = _following(replace(blueprint, foreign_prompt=read_prompt(generation, blueprint.start)), generation)
-    elif path and generation != blueprint.generation_config():  # It was edited, or format 1 kept the decoding there.
-        unused = {"renormalize_logits": None, "bad_words_ids": None} if notes["format"] == 1 else {}
-        blueprint = _following(blueprint, generation | unused)
-    blueprint = speaking(blueprint)
+    blueprint = speaking(_blueprint(files, given))
     changed = given["model_type"].startswith(_VARIANT_TYPE)
     path = files[_VARIANT_WEIGHTS] if changed else files.first(*_WEIGHTS)
     shards = (
@@ -143,15 +142,23 @@ def _load_folder(
     return Weights(files.name, shards).from_transformers(blueprint, device, dtype)
 
 
-def _following(blueprint: Blueprint, generation: Mapping[str, Any]) -> Blueprint:
-    """With the decoding of a generation config."""
-    eos = blueprint.vocabulary.eos
-    try:
-        decoding = read_decoding(generation, eos, blueprint.positions)
-    except (InputError, TypeError) as error:
-        return replace(blueprint, unsupported_decoding={"an invalid value": str(error)})
-    decoding = replace(decoding, compound_temperature=blueprint.saved_decoding.compound_temperature)
-    return replace(blueprint, saved_decoding=decoding, unsupported_decoding=read_unsupported(generation, decoding, eos))
+def _blueprint(files: ModelFiles, given: Config) -> Blueprint:
+    """`given` is the folder's config.json."""
+    config, notes = _config(files.name, given), given.get(KEY)
+    vocabulary = read_vocabulary(files, config, exported=bool(notes))
+    generation = files.json(_GENERATION) if files.find(_GENERATION) else None
+    if not notes:
+        # As in transformers, the old keys in config.json count only if there is no generation_config.json.
+        generation = given if generation is None else generation
+        prompt = read_prompt(generation, config["decoder_start_token_id"])
+        return Blueprint(config, vocabulary, foreign_prompt=prompt).with_generation_config(generation)
+    trained_on = read_text(path) if (path := files.find(_TRAINED_ON)) else None
+    blueprint = Blueprint.from_notes(config, vocabulary, notes | {"trained_on": trained_on})
+    if generation is None or generation == blueprint.generation_config():
+        return blueprint
+    # The file was edited, or has format 1. That kept its decoding only there, beside two entries that it did not use.
+    unused = {"renormalize_logits": None, "bad_words_ids": None} if notes["format"] == 1 else {}
+    return blueprint.with_generation_config(generation | unused)
 
 
 def _config(name: str, given: Config) -> Config:

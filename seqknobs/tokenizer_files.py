@@ -14,6 +14,16 @@ from seqknobs.files import read_text
 from seqknobs.hub import ModelFiles, load_tokenizer, loading, quiet_transformers
 from seqknobs.vocabulary import Vocabulary
 
+VOCABULARY_FILES = (
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "vocab.json",
+    "target_vocab.json",
+    "source.spm",
+    "target.spm",
+)
+"""What `write_vocabulary` may write."""
+
 _CLEANS = "clean_up_tokenization_spaces"
 _MARIAN_ROLES = {"eos_token": "</s>", "unk_token": "<unk>", "pad_token": "<pad>"}
 _MARIAN_LANGUAGE = re.compile(">>.+<<")

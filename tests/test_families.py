@@ -153,7 +153,7 @@ def test_old_logits_survive_speaker_tokens_a_checkpoint_and_an_export(case_of, f
     before = case.steerer.blueprint
     batch, known = before.encode(EXAMPLES)[:], len(before.vocabulary)
     storage.save(storage.load(case.name).for_training(Layout(), Variant()), tmp_path / "model.ckpt")
-    storage.export(storage.load(tmp_path / "model.ckpt"), tmp_path / "export", Decoding())
+    storage.export(storage.load(tmp_path / "model.ckpt"), tmp_path / "export")
     logits, again = their_logits(theirs(tmp_path / "export"), batch), storage.load(tmp_path / "export")
     assert logits.shape[-1] == known + 2
     assert difference(logits[..., :known], their_logits(case.model, batch)) < 1e-4
@@ -201,7 +201,7 @@ def test_it_overfits_eight_pairs_and_its_export_says_them(tiny, family, tmp_path
         optimizer.zero_grad()
         trained.model.losses(batch.input_ids, batch.decoder_input_ids, batch.labels, batch.hidden).mean().backward()
         optimizer.step()
-    storage.export(trained, tmp_path / "export", GREEDY)
+    storage.export(trained, tmp_path / "export")
     responses = Steerer.load(tmp_path / "export", device="cpu").generate(pairs, decoding=GREEDY)
     assert responses == [pair["target"] for pair in pairs]
 
@@ -235,7 +235,7 @@ def test_a_trained_model_keeps_its_languages_until_given_others(case_of, family,
 
     case = case_of(family)
     storage.save(storage.load(case.name), tmp_path / "model.ckpt")
-    storage.export(storage.load(case.name), tmp_path / "export", GREEDY)
+    storage.export(storage.load(case.name), tmp_path / "export")
     for saved in (tmp_path / "model.ckpt", tmp_path / "export"):
         assert inputs(saved) == inputs(case.name) != inputs(f"{saved}{other}") == inputs(case.folder + other)
 

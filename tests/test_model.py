@@ -69,7 +69,7 @@ def test_published_models_match_and_survive_new_tokens_and_an_export(name, tmp_p
     errors = [difference(our_logits(model, batch), expected) for model in (ours.model, Steerer(ours, "cpu").model)]
     print(f"largest difference: {max(errors):.1e}")
     assert max(errors) < 1e-4
-    storage.export(ours.for_training(Layout(), Variant()), tmp_path / "export", Decoding())
+    storage.export(ours.for_training(Layout(), Variant()), tmp_path / "export")
     assert difference(their_logits(theirs(tmp_path / "export"), batch)[..., :known], expected[..., :known]) < 1e-4
     exported = transformers.AutoTokenizer.from_pretrained(tmp_path / "export")
     assert exported("It's <speaker2>").input_ids[-2] == known + 1
@@ -99,7 +99,7 @@ def test_cached_steps_equal_one_uncached_pass(tiny, family):
 
 def test_export_opens_in_transformers_and_here(tiny, family, tmp_path):
     trained = storage.load(tiny(family)).for_training(Layout(knowledge_last=True), Variant())
-    storage.export(trained, tmp_path / "export", Decoding(top_p=0.8, max_new_tokens=33))
+    storage.export(trained.with_decoding(Decoding(top_p=0.8, max_new_tokens=33)), tmp_path / "export")
     batch, stock = storage.load(tiny(family)).blueprint.encode(documents(3))[:], theirs(tmp_path / "export")
     assert difference(their_logits(stock, batch), our_logits(trained.model, batch)) < 1e-4
     known = len(trained.blueprint.vocabulary) - 2
@@ -122,7 +122,7 @@ def test_export_opens_in_transformers_and_here(tiny, family, tmp_path):
     ],
 )
 def test_variants_match_the_reference_and_transformers_refuses_them(tiny, family, variant, options, tmp_path):
-    storage.export(storage.load(tiny(family)).for_training(Layout("plain"), variant), tmp_path / "v", Decoding())
+    storage.export(storage.load(tiny(family)).for_training(Layout("plain"), variant), tmp_path / "v")
     ours, model = storage.load(tmp_path / "v"), theirs(tiny(family))
     batch = ours.blueprint.encode(documents(1))[:]
     memory, ids = reference.encode(model, batch.input_ids)[0], batch.decoder_input_ids[0]
@@ -188,7 +188,7 @@ def test_what_is_not_a_model_is_refused_by_name(tiny, tmp_path):
     transformers.GPT2Config().save_pretrained(tmp_path / "gpt")
     theirs(tiny("bart")).save_pretrained(tmp_path / "untokenised")
     (tmp_path / "text.ckpt").write_text("hello")
-    storage.export(storage.load(tiny("bart")), tmp_path / "newer", Decoding())
+    storage.export(storage.load(tiny("bart")), tmp_path / "newer")
     config = json.loads((tmp_path / "newer/config.json").read_text())
     config["seqknobs"]["format"] = FORMAT + 1
     (tmp_path / "newer/config.json").write_text(json.dumps(config))
@@ -248,7 +248,7 @@ def test_an_untied_bart_keeps_its_three_tables(tiny, tmp_path):
     model.save_pretrained(folder)
     ours = storage.load(folder)
     batch = ours.blueprint.encode(documents(3))[:]
-    storage.export(ours, tmp_path / "export", Decoding())
+    storage.export(ours, tmp_path / "export")
     for stock in (model, theirs(tmp_path / "export")):
         assert difference(our_logits(ours.model, batch), their_logits(stock, batch)) < 1e-4
 
@@ -258,7 +258,7 @@ def test_an_old_config_gets_defaults_and_its_export_has_no_old_keys(tiny, family
     newer += ["scale_decoder_outputs", "decoder_start_token_id"] + ["tie_word_embeddings"] * (family != "flan")
     folder = copy_of(tiny(family), tmp_path, num_beams=4, max_length=20, **dict.fromkeys(newer))
     assert_same_model(folder, tiny(family))
-    storage.export(storage.load(folder), tmp_path / "export", Decoding())
+    storage.export(storage.load(folder), tmp_path / "export")
     assert not {"num_beams", "max_length"} & json.loads((tmp_path / "export/config.json").read_text()).keys()
 
 
@@ -369,7 +369,7 @@ print(peak() - before, *{"transformers", "torch._dynamo"} & sys.modules.keys())
 def test_an_export_loads_with_one_copy_of_its_weights_and_no_transformers(tmp_path):
     vocabulary = Vocabulary.train(["a"], 300)
     for name, mini in {"small": MiniBart(layers=1), "large": MiniBart(width=512, feed_forward=2048, layers=8)}.items():
-        storage.export(mini.build(vocabulary), tmp_path / name, Decoding())
+        storage.export(mini.build(vocabulary), tmp_path / name)
     command = [sys.executable, "-c", LEAN, tmp_path / "small", tmp_path / "large"]
     growth, *imported = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
     assert int(growth) < 1.35 * (tmp_path / "large/model.safetensors").stat().st_size

@@ -103,7 +103,7 @@ def test_a_published_t5_translates_to_the_end_as_transformers_does(name):
 
 def test_bart_large_cnn_summarises_as_transformers_does():
     name, article = "facebook/bart-large-cnn", json.loads((PRESETS.parents[1] / "sample/article.json").read_text())
-    source = " ".join(article["source"].values())
+    source = " ".join(article[0]["source"].values())
     ids, tokenizer = their_ids(name, [source]), transformers.AutoTokenizer.from_pretrained(name)
     expected = tokenizer.decode(ids[0], skip_special_tokens=True).strip()
     assert Steerer.load(name, device="cpu").generate([{"source": source}]) == [expected]
@@ -148,7 +148,7 @@ def test_what_we_cannot_do_is_refused_by_name_but_only_where_it_would_be_used(ti
     folder = configured(tiny("bart", layers=2), tmp_path, asked)
     steerer, name = Steerer.load(folder, device="cpu"), next(iter(asked))
     for changes in (None, DecodingChanges(max_new_tokens=3)):
-        with pytest.raises(InputError, match=f"`{name}.*greedy.yaml"):
+        with pytest.raises(InputError, match=f"{name}.*greedy.yaml"):
             steerer.generate(EXAMPLES, decoding=changes)
     assert len(steerer.score(EXAMPLES)) == len(steerer.generate(EXAMPLES, decoding=Decoding(max_new_tokens=3))) == 6
     assert Steerer.load(folder, "kew2023", "cpu").decoding == Decoding()

@@ -180,7 +180,7 @@ def test_a_dialogues_speaker_tags_are_not_counted_as_unknown(tiny):
 def test_a_truncated_file_is_named_with_the_remedy(tiny, family, exported, file, tmp_path):
     folder = Path(shutil.copytree(tiny(family, layers=1), tmp_path / "model"))
     if exported:
-        storage.export(storage.load(folder), folder := tmp_path / "export", Decoding())
+        storage.export(storage.load(folder), folder := tmp_path / "export")
     content = (folder / file).read_bytes()
     (folder / file).write_bytes(content[: len(content) // 2])
     with pytest.raises(InputError, match=f"{'SentencePiece' if '.spm' in file else file}.*download or copy it again"):
