@@ -33,7 +33,9 @@ def with_bert_tokenizer(folder, **roles):
     ids = {"pad_token_id": 0, "bos_token_id": 4, "eos_token_id": 5, "decoder_start_token_id": 5}
     sizes = {f"{side}_{key}": 2 for side in ("encoder", "decoder") for key in ("layers", "attention_heads", "ffn_dim")}
     torch.manual_seed(0)
-    config = transformers.BartConfig(len(tokens), d_model=16, init_std=0.5, forced_eos_token_id=5, **ids, **sizes)
+    config = transformers.BartConfig(
+        vocab_size=len(tokens), d_model=16, init_std=0.5, forced_eos_token_id=5, **ids, **sizes
+    )
     model = transformers.BartForConditionalGeneration(config)
     model.final_logits_bias[0, [0, 3, 4, 6, 7]] = -99
     model.generation_config.max_length = 9

@@ -68,6 +68,7 @@ def _architecture(positions: Callable[[int, int], Positions], pre_norm: bool, co
         attention_dropout=config["attention_dropout"],
         activation_dropout=config["activation_dropout"],
         init_std=config["init_std"],
+        padding_id=config["pad_token_id"],
     )
 
 
