@@ -15,7 +15,6 @@ from seqknobs import InputError
 from seqknobs.batch import Batch
 from seqknobs.examples import Example, unless_blank
 from seqknobs.model.transformer import IGNORED
-from seqknobs.steerer import full_batch
 from seqknobs.trained_on import record_of
 
 log = logging.getLogger("seqknobs")
@@ -47,7 +46,7 @@ class DialogueData(LightningDataModule):
         if batch_size is not None and batch_size < 1:
             raise InputError(f"`batch_size` is {batch_size}, but must be at least 1.")
         self.splits, self.batch_size, self.limit = Splits(root), batch_size or 20, limit
-        self.predict_batch_size = batch_size
+        self.root, self.predict_batch_size = root, batch_size
         self.names = {"train": "train", "valid": valid_split, "test": test_split}
         self._reported: dict[str, list[Example]] = {}
 
@@ -109,7 +108,10 @@ class DialogueData(LightningDataModule):
 
     def predict_dataloader(self) -> Loader:
         data = self._unseen("test")
-        size = self.predict_batch_size or full_batch(data, 1, self.module.decoding, self.trainer.strategy.root_device)
+        for note in self.module.knobs.notes(data):
+            log.warning(note)
+        steerer = self.module.steerer
+        size = self.predict_batch_size or steerer.batch_size(data, 1, steerer.blueprint.decoding)
         return self._in_order(data, size, lambda data, rows: (rows.tolist(), data[rows]))
 
     def _in_order(self, data: Batch, size: int, make: Callable[[Batch, Tensor], Any]) -> Loader:

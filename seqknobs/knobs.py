@@ -223,6 +223,13 @@ class Knobs:
                 missed[f"bias on {name}"] = count
         return missed
 
+    def notes(self, batch: Batch) -> list[str]:
+        """`examples_missed` as sentences, for a log or a report."""
+        return [
+            f"The {knob} misses {count:,} of {len(batch):,} examples, in which that segment is absent or empty."
+            for knob, count in self.examples_missed(batch).items()
+        ]
+
     def listed(self, questions: Callable[[], list[str]]) -> "Knobs":
         return replace(self, code=self.code and self.code.listed(questions))
 

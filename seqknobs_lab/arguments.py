@@ -29,7 +29,7 @@ class Parser(ArgumentParser):
     def parse_args(self, args: Sequence[str] | None = None, *more: Any, **options: Any) -> Any:  # type: ignore[override]
         look_in_current_folder()
         check_yaml_in(args or [])
-        return super().parse_args(args, *more, **options)
+        return super().parse_args(args and _keeping_layout_name(args), *more, **options)
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         if self.exit_on_error:
@@ -70,8 +70,7 @@ def check_alpha(alpha: float) -> None:
 
 def check_yaml_in(arguments: Sequence[str]) -> None:
     """jsonargparse would not say which file is broken, and takes YAML's misreadings as they come."""
-    for before, word in zip(["", *arguments], arguments, strict=False):
-        flag, _, value = word.partition("=") if word.startswith("--") else (before, "", word)
+    for flag, value in _flags_and_values(arguments):
         if value.startswith(("{", "[")):
             with suppress(yaml.YAMLError):  # It may be plain text.
                 _import_classes(load_yaml(value, flag, under=flag.lstrip("-").rpartition(".")[2]))
@@ -81,9 +80,16 @@ def check_yaml_in(arguments: Sequence[str]) -> None:
             tree = _read_for_the_parser(Path(value))
             if flag in _CONFIG_FLAGS and not isinstance(tree, dict):
                 raise InputError(f"{value} sets no options. It needs lines of the form `name: value`.")
-            for name in filter(_names_yaml, _leaves(tree)):
+            for name in (value for _, value in _leaves(tree) if _names_yaml(value)):
                 if os.path.isfile(named := Path(value).parent / name):  # noqa: PTH113
                     _read_for_the_parser(named)
+
+
+def _flags_and_values(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """A pair for each argument. The value is empty for a flag whose value is the next argument."""
+    for before, word in zip(["", *arguments], arguments, strict=False):
+        flag, _, value = word.partition("=") if word.startswith("--") else (before, "", word)
+        yield flag, value
 
 
 def _read_for_the_parser(path: Path) -> Any:
@@ -108,9 +114,32 @@ def _names_yaml(value: Any) -> bool:
     return isinstance(value, str) and value.lower().endswith((".yaml", ".yml"))
 
 
-def _leaves(tree: Any) -> Iterator[Any]:
-    for value in tree.values() if isinstance(tree, dict) else ():
-        yield from _leaves(value) if isinstance(value, dict) else [value]
+def _leaves(tree: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in tree.items() if isinstance(tree, dict) else ():
+        yield from _leaves(value, f"{prefix}{key}.") if isinstance(value, dict) else [(f"{prefix}{key}", value)]
+
+
+def _keeping_layout_name(arguments: Sequence[str]) -> list[str]:
+    """Repeats `layout: NAME` as `layout.name`, if a later flag or file sets a part of it and so would replace it."""
+    named, kept = None, list(arguments)
+    for n, (flag, value) in enumerate(_flags_and_values(arguments)):
+        for key, item in _options_set(flag, value) if value else ():
+            if key.rpartition(".")[2] == "layout" and isinstance(item, str) and not _names_yaml(item):
+                named = [*arguments[: n + 1], f"--{key}.name={item}", *arguments[n + 1 :]]
+            elif "layout" in key.split(".")[:-1] and named:
+                kept = named
+    return kept
+
+
+def _options_set(flag: str, value: str) -> Iterator[tuple[str, Any]]:
+    """The dotted names and the values that one flag gives."""
+    tree: Any = value
+    if (flag in _CONFIG_FLAGS or _names_yaml(value)) and os.path.isfile(value):  # noqa: PTH113
+        tree = read_yaml(Path(value))
+    elif value.startswith("{"):
+        with suppress(yaml.YAMLError):
+            tree = load_yaml(value, flag)
+    return _leaves(tree if flag in _CONFIG_FLAGS else {flag.lstrip("-"): tree})
 
 
 def bad_input_in(error: BaseException) -> str | None:

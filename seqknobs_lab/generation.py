@@ -138,7 +138,8 @@ class Generator:
                         maps.append(
                             AttentionMap(name, examples[n], tokens, list(shares), np.stack(list(shares.values()), 1))
                         )
-            found = [*_missed(group, batch), *_unfinished(lengths, steerer.length_limit(decoding))]
+            missed = dict.fromkeys(note for setting in group for note in setting.knobs.notes(batch))
+            found = [*missed, *_unfinished(lengths, steerer.length_limit(decoding))]
             for note in found if mapped else ():  # A sweep's candidates are not reported on.
                 log.warning(one_line(note))
             notes += [f"{names[0]}: " * (len(inputs.batches) > 1) + note for note in batch.notes()] + found
@@ -183,15 +184,6 @@ def _blaming(setting: Setting) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"Setting {setting.name}: {error}") from error
-
-
-def _missed(settings: Sequence[Setting], batch: Batch) -> list[str]:
-    """A sentence for each knob that misses some examples, however many settings have it."""
-    counts = {knob: n for setting in settings for knob, n in setting.knobs.examples_missed(batch).items()}
-    return [
-        f"The {knob} misses {count:,} of {len(batch):,} examples, in which that segment is absent, empty or cut off."
-        for knob, count in counts.items()
-    ]
 
 
 def _unfinished(lengths: dict[str, list[int]], limit: int) -> list[str]:
