@@ -257,7 +257,7 @@ def test_classes_are_found_in_the_current_folder(own_modules, measure, tiny, dat
     [
         ["evaluate", "--responses=given.jsonl", "--out=out", "--metrics=[{class_path: broken.X}]"],
         ["fit", "--trainer.callbacks=broken.X"],
-        ["fit", "--config=configs/pretrain/mini.yaml", "--data.source=sample/books", "--data.objective=broken.X"],
+        ["fit", "--config=configs/pretrain/mini.yaml", "--data.root=sample/books", "--data.objective=broken.X"],
         ["study", "--out=out", "--conditions={a: {objective: {class_path: broken.X}}}"],
     ],
 )
