@@ -1,18 +1,12 @@
 """Checks outputs, then times seqknobs and its peers, and prints Markdown tables. It needs Linux."""
 
 import argparse
-import logging
-import os
-import platform
-import re
 import shlex
 import sys
 from importlib import import_module
-from importlib.metadata import distributions
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from benchmarks.options import Options
+from benchmarks.options import Options, machine, scratch_folder
 from seqknobs import InputError
 from seqknobs_lab.shipped import ROOT
 
@@ -21,11 +15,14 @@ SECTIONS = {
     "generation": "generation",
     "search": "generation",
     "small": "generation",
+    "int8": "generation",
+    "uneven": "generation",
     "knobs": "costs",
     "scaling": "costs",
     "evaluate": "evaluation",
     "training": "training",
     "probe": "probe",
+    "study": "study",
     "commands": "commands",
     "data": "preparation",
     "metrics": "metrics",
@@ -35,19 +32,16 @@ _DEFAULTS = {
     "cpu": {"contexts": 32, "tokens": 24, "steps": 6, "compiled": False},
     "cuda": {"contexts": 120, "tokens": 40, "steps": 100, "compiled": True},
 }
-_LIBRARIES = ("seqknobs", "torch", "lightning", "transformers", "ctranslate2")
 
 
 def main(arguments: list[str]) -> None:
     given = vars(_parser().parse_args(arguments))
     given |= {name: value for name, value in _DEFAULTS[given["device"]].items() if not given[name]}
-    sections, given["models"] = given.pop("only"), dict(given["models"])
-    logging.getLogger("seqknobs").setLevel(logging.ERROR)
-    os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
-    with TemporaryDirectory(prefix="seqknobs-benchmarks-") as scratch:
-        # An earlier run's kernels would hide the compiler's time.
-        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(Path(scratch, "kernels"))
-        options = Options(**given, scratch=Path(scratch))
+    unsuited = ("int8",) if given["device"] == "cuda" else ("study",)
+    sections = given.pop("only") or [section for section in SECTIONS if section not in unsuited]
+    given["models"] = dict(given["models"])
+    with scratch_folder() as scratch:
+        options = Options(**given, scratch=scratch)
         try:
             print(f"`{shlex.join(['python', '-m', 'benchmarks', *arguments])}`\n\n{_machine(options)}", flush=True)
             for section in sections:
@@ -62,7 +56,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--data", default=str(ROOT / "sample"), help="a Topical-Chat clone (default: the sample)")
     add("--books", type=Path, default=ROOT / "sample/books", help="a folder of .txt files (default: the sample)")
     add("--device", choices=_DEFAULTS, default="cpu")
-    add("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS), metavar="SECTION", help=", ".join(SECTIONS))
+    add("--only", nargs="+", choices=SECTIONS, metavar="SECTION", help=", ".join(SECTIONS))
     add("--match", nargs="+", default=[], metavar="TEXT", help="only the rows whose labels hold all of these")
     add("--offline", action="store_true", help="download nothing: random weights of the published sizes, no judges")
     add("--compiled", action="store_true", help="also compile transformers on a CPU, which takes minutes a row")
@@ -94,20 +88,9 @@ def _stand_in(text: str) -> tuple[str, str]:
 
 
 def _machine(options: Options) -> str:
-    import torch
-
-    from benchmarks.measuring import isolated
-    from seqknobs.devices import choose_device
-
-    choose_device(options.device)
-    processor = [*re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()), platform.machine()][0]
-    hardware = f"{processor} ({torch.backends.cpu.get_cpu_capability()}), threads: {torch.get_num_threads()}"
-    if options.gpu:  # asked in another process, so that this one holds none of its memory
-        hardware = f"{isolated(torch.cuda.get_device_name)}, beside {hardware}"
-    versions = (f"{name} {next((d.version for d in distributions(name=name)), 'not installed')}" for name in _LIBRARIES)
     memory = "what torch allocates on the GPU" if options.gpu else "resident memory"
     return (
-        f"{hardware}. Python {platform.python_version()}, {', '.join(versions)}. Each contender runs in a process of "
+        f"{machine(options)} Each contender runs in a process of "
         f"its own. Memory is that process's peak of {memory}, loading included. Start-up is from the launch of Python "
         "until the model is loaded, and the first call includes any capture or compilation."
     )

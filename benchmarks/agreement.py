@@ -15,18 +15,18 @@ _CONTEXTS = 4
 
 
 @cache
-def check(options: Options, model: str, with_ctranslate2: bool = False) -> None:
+def check(options: Options, model: str, with_ctranslate2: bool = False, layout: str = LAYOUT) -> None:
     """Ends the run if they differ."""
     source, converted = workloads.source(options, model), with_ctranslate2 and workloads.converted(options, model)
-    greedy, beams = (workloads.job(options, model, name, _CONTEXTS) for name in ("greedy", "beam search"))
-    found = isolated(_compare, source, converted, options.device, greedy, beams)
+    greedy, beams = (workloads.job(options, model, name, _CONTEXTS, layout) for name in ("greedy", "beam search"))
+    found = isolated(_compare, source, converted, layout, options.device, greedy, beams)
     weights = "random weights" if workloads.is_random(options, model) else source
-    print(f"\nChecked {model} ({weights}; contexts of {len(greedy.ids[0])} tokens): {found}", flush=True)
+    print(f"\nChecked {model} ({weights}; contexts of up to {max(map(len, greedy.ids))} tokens): {found}", flush=True)
 
 
-def _compare(source: str, converted: str | None, device: str, greedy: Job, beams: Job) -> str:
+def _compare(source: str, converted: str | None, layout: str, device: str, greedy: Job, beams: Job) -> str:
     steerer, theirs = (
-        Steerer.load(source, LAYOUT, device, "float32"),
+        Steerer.load(source, layout, device, "float32"),
         contenders.transformers(source, device, "float32"),
     )
     ours = [steerer.run(job.examples, [(Knobs(), 0)], job.decoding)[0].ids for job in (greedy, beams)]

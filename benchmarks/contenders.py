@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from benchmarks.turns import take_turn
 from seqknobs import Decoding
 from seqknobs.examples import Example
 
@@ -15,7 +16,7 @@ LAYOUT = "kew2023"
 
 @dataclass(frozen=True)
 class Job:
-    """One batch to generate for: as text for us, and already tokenized for the peers."""
+    """Contexts to generate for: as text for us, and already tokenized for the peers."""
 
     examples: list[Example]
     decoding: Decoding
@@ -24,28 +25,40 @@ class Job:
     prefix: list[str]
     """The forced start of every response."""
     generation_config: dict[str, Any]
+    batch_size: int
 
 
-def seqknobs(model: str, device: str, dtype: str, knobs: "Knobs | None", batch_size: int) -> Callable[[Job], list[str]]:
+def seqknobs(
+    model: str, device: str, dtype: str, knobs: "Knobs | None", batch_size: int, layout: str = LAYOUT
+) -> Callable[[Job], list[str]]:
     from seqknobs import Steerer
 
-    steerer = Steerer.load(model, LAYOUT, device, dtype)
+    steerer = Steerer.load(model, layout, device, dtype)
     return lambda job: steerer.generate(job.examples, knobs, job.decoding, batch_size=batch_size)
 
 
 def transformers(model: str, device: str, dtype: str, compiled: bool = False) -> Callable[[Job], list[list[int]]]:
     import torch
+    from torch.nn.utils.rnn import pad_sequence
     from transformers import AutoModelForSeq2SeqLM, CompileConfig, GenerationConfig
 
     loaded = AutoModelForSeq2SeqLM.from_pretrained(model, dtype=getattr(torch, dtype)).to(device).eval()
     compiler = CompileConfig(dynamic=False)
     compiler._compile_all_devices = True  # or `generate` would leave a CPU's model alone
     best = {"cache_implementation": "static", "compile_config": compiler} if compiled else {}
+    if not compiled:  # It has nothing to prepare, and its memory is better not held beside the others'.
+        take_turn()
 
     def generate(job: Job) -> list[list[int]]:
+        """In batches of like length, so that little of each is padding."""
         loaded.generation_config = GenerationConfig(**job.generation_config, **best)
-        ids = torch.tensor(job.ids, device=device)
-        return _of_full_length(loaded.generate(ids, attention_mask=torch.ones_like(ids))[:, 1:].tolist(), job)
+        order, responses = sorted(range(len(job.ids)), key=lambda n: -len(job.ids[n])), dict[int, list[int]]()
+        for start in range(0, len(order), job.batch_size):
+            places = order[start : start + job.batch_size]
+            ids = pad_sequence([torch.tensor(job.ids[n]) for n in places], True, -1).to(device)
+            found = loaded.generate(ids.clamp(min=0), attention_mask=(ids >= 0).long())
+            responses.update(zip(places, found[:, 1:].tolist(), strict=True))
+        return _of_full_length([responses[n] for n in range(len(order))], job)
 
     return generate
 
@@ -61,6 +74,7 @@ def ctranslate2(converted: str, device: str, dtype: str, threads: int) -> Callab
         results = translator.translate_batch(
             job.tokens,
             [job.prefix] * len(job.tokens) if job.prefix else None,
+            max_batch_size=job.batch_size,  # It sorts by length itself.
             beam_size=decoding.num_beams,
             min_decoding_length=decoding.min_new_tokens,
             max_decoding_length=decoding.max_new_tokens,

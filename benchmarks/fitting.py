@@ -1,16 +1,18 @@
 """A few timed steps of training: ours through `fit`, and a plain Lightning module around transformers' model."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
 from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
+from benchmarks.kernels import Profile
 from benchmarks.measuring import Measurement, command, peak_memory
+from benchmarks.turns import take_turn
 from seqknobs.model.transformer import IGNORED
 
 LEARNING_RATE, GRADIENT_CLIP = 1e-4, 1.0
@@ -33,10 +35,13 @@ class Stop(Exception):
 
 
 class Clock(Callback):
-    """Times rounds of `steps`. `launch` is when the process was started, by `time.time`."""
+    """Times rounds of `steps`. `launch` is when the process was started, by `time.time`.
 
-    def __init__(self, steps: int, launch: float, rounds: int = _ROUNDS) -> None:
-        self.steps, self.launch, self.rounds = steps, launch, rounds
+    With `profile`, one more step goes through the profiler.
+    """
+
+    def __init__(self, steps: int, launch: float, rounds: int = _ROUNDS, profile: bool = False) -> None:
+        self.steps, self.launch, self.rounds, self.profile = steps, launch, rounds, profile
         self.seen, self.starts, self.ends = Steps([], []), list[float](), list[float]()
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
@@ -44,6 +49,8 @@ class Clock(Callback):
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         step = len(self.starts)
+        if step > self.rounds * self.steps:
+            raise Stop(trainer, replace(self.measured, kernels=self.profiler.dearest()))
         if step <= self.steps:
             self.seen.losses.append(outputs["loss"].item())
             if not isinstance(batch, dict) and len(pl_module.members) == 1:
@@ -51,11 +58,20 @@ class Clock(Callback):
         if step % self.steps == 0 and pl_module.device.type == "cuda":
             torch.cuda.synchronize()
         self.ends.append(time.time())
+        if step == 1:
+            self.first_step = self.ends[0] - self.starts[0]
+        if step == self.steps and self.rounds > 1:
+            take_turn()
+            self.ends[-1] = time.time()
         if step == self.rounds * self.steps:
             rounds = np.diff(self.ends[self.steps - 1 :: self.steps])
             seconds, memory = min(rounds, default=np.nan) / self.steps, peak_memory(pl_module.device.type)
-            start_up, first_step = self.starts[0] - self.launch, self.ends[0] - self.starts[0]
-            raise Stop(trainer, Measurement(float(seconds), memory, start_up, first_step, self.seen))
+            self.measured = Measurement(
+                float(seconds), memory, self.starts[0] - self.launch, self.first_step, self.seen
+            )
+            if not self.profile:
+                raise Stop(trainer, self.measured)
+            self.profiler = Profile(pl_module.device.type)
 
 
 class Peer(LightningModule):
@@ -96,11 +112,19 @@ def ours(flags: list[str], device: str, clock: dict[str, Any]) -> Measurement:
 
 
 def theirs(
-    source: str, steps: Steps, device: str, precision: Any, clock: dict[str, Any], compiled: bool, **config: Any
+    source: str,
+    steps: Steps | list[str],
+    device: str,
+    precision: Any,
+    clock: dict[str, Any],
+    compiled: bool,
+    **config: Any,
 ) -> Measurement:
-    """Every round has the batches of our first one, ready made."""
+    """Every round has the batches of our first one, ready made. `steps` has them, or is the flags of our run."""
     from transformers import AutoModelForSeq2SeqLM
 
+    if not isinstance(steps, Steps):
+        steps = cast(Steps, ours(steps, device, clock | {"rounds": 1}).output)
     model = AutoModelForSeq2SeqLM.from_pretrained(source, dtype=torch.float32, **config)
     if compiled:
         model.compile(mode="reduce-overhead")

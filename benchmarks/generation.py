@@ -1,7 +1,7 @@
 """Generation beside transformers and CTranslate2."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
@@ -10,12 +10,14 @@ import torch
 
 from benchmarks import contenders, workloads
 from benchmarks.agreement import check
+from benchmarks.contenders import LAYOUT
 from benchmarks.measuring import Failure, Measurement, measure
 from benchmarks.options import Options
 from benchmarks.tables import Comparison, figure
 
 OURS, EAGER, COMPILED = "seqknobs", "transformers", "transformers, compiled"
 CTRANSLATE2, INT8 = "CTranslate2", "CTranslate2, int8"
+_UNEVEN_BATCHES = 2
 
 
 @dataclass(frozen=True)
@@ -26,26 +28,60 @@ class Row:
     batch_sizes: Sequence[int]
     """Each contender is shown at its best one."""
     target: float | None = None
+    against: Sequence[str] = (EAGER, COMPILED, CTRANSLATE2)
+    """The ratio is to the fastest of these."""
+    layout: str = LAYOUT
+    """`plain` has inputs of uneven length."""
 
     @property
     def label(self) -> str:
         size = "best batch size" if len(self.batch_sizes) > 1 else f"batch {self.batch_sizes[0]}"
-        return f"{self.model}, {self.decoding}, {self.dtype}, {'one context' if size == 'batch 1' else size}"
+        uneven = ", uneven inputs" * (self.layout == "plain")
+        return f"{self.model}, {self.decoding}, {self.dtype}, {'one context' if size == 'batch 1' else size}{uneven}"
+
+    def can_run(self, options: Options, name: str) -> bool:
+        if self.dtype == "int8":
+            return name in (OURS, INT8)
+        # `generate` compiles nothing when it has beams, and would compile again for each length.
+        return name != COMPILED or (options.compiled and "beam" not in self.decoding and self.layout != "plain")
+
+    def contenders(self, options: Options) -> list[str]:
+        """Ours, and then those that the ratio is to."""
+        return [name for name in (OURS, *self.against) if self.can_run(options, name)]
+
+    def tasks(self, options: Options, name: str) -> dict[Hashable, Callable[[], Measurement]]:
+        """A contender's measurement at each batch size. Rows that share one have the same key for it."""
+        keys = ((name, self.model, self.decoding, self.dtype, self.layout, size) for size in self.batch_sizes)
+        return {key: _task(options, *key) for key in keys}
+
+
+def gpu_rows(options: Options) -> list[Row]:
+    batch, best = [options.contexts], sorted({options.contexts, *options.batch_sizes})
+    at_its_best, eager = (EAGER, COMPILED), (EAGER,)
+    # Beams are never faster at the smallest size, so a run that is short of time tries only the largest.
+    beams = best[-1:] if options.profile else best
+    return [
+        Row("BART-base", "nucleus", "bfloat16", batch, 3, at_its_best),
+        Row("BART-base", "nucleus", "bfloat16", best, 3, eager),
+        Row("BART-base", "nucleus", "bfloat16", best, 2, at_its_best),
+        *(
+            Row(model, decoding, "bfloat16", beams, 10, eager)
+            for model in ("BART-base", "T5-small")
+            for decoding in ("beam sampling", "beam search")
+        ),
+        Row("mini", "beam sampling", "bfloat16", batch, 20, eager),
+        Row("BART-base", "nucleus", "bfloat16", [1], 3, at_its_best),
+    ]
 
 
 def generation(options: Options) -> None:
-    batch, best = [options.contexts], sorted({options.contexts, *options.batch_sizes})
+    batch = [options.contexts]
     if options.gpu:
-        rows = [
-            Row("mini", "beam sampling", "bfloat16", batch, 8),
-            *(Row(model, "beam sampling", "bfloat16", best, 4) for model in ("mini", "BART-base", "T5-small")),
-            *(Row("BART-base", "nucleus", "bfloat16", sizes, 2) for sizes in (batch, best)),
-            Row("BART-base", "nucleus", "bfloat16", [1], 3),
-        ]
+        rows = gpu_rows(options)
     else:
         targets = {"nucleus": 2, "beam sampling": 3}
         rows = [Row("BART-base", name, dtype, batch, targets[name]) for name in targets for dtype in options.dtypes]
-    _compare(options, "Sampling", rows)
+    _compare(options, "The targets" if options.gpu else "Sampling", rows)
 
 
 def search(options: Options) -> None:
@@ -61,10 +97,28 @@ def small(options: Options) -> None:
     _compare(options, "Small jobs and models", rows)
 
 
+def int8(options: Options) -> None:
+    rows = [
+        Row(model, decoding, "int8", [options.contexts], target, (INT8,))
+        for model, target in (("BART-base", 1.25), ("T5-small", 1))
+        for decoding in ("greedy", "beam search")
+    ]
+    _compare(options, "In int8", rows)
+
+
+def uneven(options: Options) -> None:
+    sizes = sorted({-(-options.contexts // 4), options.contexts})
+    rows = []
+    for decoding in ("greedy", "beam search"):
+        rows += [Row("T5-small", decoding, dtype, sizes, layout="plain") for dtype in options.dtypes]
+        rows += [Row("T5-small", decoding, "int8", sizes, 1, (INT8,), "plain")] * (not options.gpu)
+    _compare(options, f"{_UNEVEN_BATCHES * options.contexts} inputs of uneven length, sorted by every contender", rows)
+
+
 def _compare(options: Options, title: str, rows: list[Row]) -> None:
     rows = [row for row in rows if options.wants(row.label)]
     for row in rows:
-        check(options, row.model, with_ctranslate2=True)
+        check(options, row.model, with_ctranslate2=True, layout=row.layout)
     peers = [EAGER, *[COMPILED] * options.compiled, CTRANSLATE2, INT8]
     note = (
         f"Responses a second, of exactly {options.tokens} tokens. We go from text to text with a bias and a code on; "
@@ -73,14 +127,11 @@ def _compare(options: Options, title: str, rows: list[Row]) -> None:
     note += "Compiled means a static cache and `torch.compile`." if options.compiled else "No peer is compiled."
     table = Comparison(title, note, peers, lambda seconds: 1 / seconds)
     for row in rows:
-        # `generate` compiles nothing when it has beams.
-        taking_part = [name for name in peers if name != COMPILED or "beam" not in row.decoding]
         if isinstance(ours := _at_its_best(options, row, OURS), str):
             table.row(row.label, ours)
             continue
-        measured = {name: _at_its_best(options, row, name) for name in taking_part}
-        against = [name for name in taking_part if name in (EAGER, COMPILED) or (name != INT8 and not options.gpu)]
-        table.compare(row.label, ours, measured, against, row.target)
+        measured = {name: _at_its_best(options, row, name) for name in peers if row.can_run(options, name)}
+        table.compare(row.label, ours, measured, row.contenders(options)[1:], row.target)
 
 
 def _at_its_best(options: Options, row: Row, name: str) -> Measurement | str:
@@ -93,7 +144,8 @@ def _at_its_best(options: Options, row: Row, name: str) -> Measurement | str:
         if options.gpu and not get_cuda_device_count():
             return "finds no GPU"
         dtype = dtype if dtype in get_supported_compute_types(options.device) else "float32"
-    results = {size: _measured(options, name, row.model, row.decoding, dtype, size) for size in row.batch_sizes}
+    tasks = replace(row, dtype=dtype).tasks(options, name).values()
+    results = {size: _measured(name, task) for size, task in zip(row.batch_sizes, tasks, strict=True)}
     finished = {size: result for size, result in results.items() if isinstance(result, Measurement)}
     if not finished:
         return results[row.batch_sizes[0]]
@@ -105,18 +157,27 @@ def _at_its_best(options: Options, row: Row, name: str) -> Measurement | str:
 
 
 @cache
-def _measured(options: Options, name: str, model: str, decoding: str, dtype: str, size: int) -> Measurement | str:
+def _task(
+    options: Options, name: str, model: str, decoding: str, dtype: str, layout: str, size: int
+) -> Callable[[], Measurement]:
     source, device = workloads.source(options, model), options.device
     start: Callable[[], Any]
     if name == OURS:
-        start = partial(contenders.seqknobs, source, device, dtype, workloads.bias_and_code(options), size)
+        start = partial(contenders.seqknobs, source, device, dtype, workloads.bias_and_code(options), size, layout)
     elif name in (EAGER, COMPILED):
         start = partial(contenders.transformers, source, device, dtype, name == COMPILED)
     else:
         converted = str(workloads.converted(options, model))
         start = partial(contenders.ctranslate2, converted, device, dtype, torch.get_num_threads())
+    count = _UNEVEN_BATCHES * options.contexts if layout == "plain" else size
+    job = replace(workloads.job(options, model, decoding, count, layout), batch_size=size)
+    return partial(measure, start, job, count, device, options.seconds, profile=options.profile and name == OURS)
+
+
+@cache
+def _measured(name: str, task: Callable[[], Measurement]) -> Measurement | str:
     try:
-        return measure(start, workloads.job(options, model, decoding, size), size, device, options.seconds)
+        return task()
     except Failure as failure:
         if "out of memory" in str(failure):
             return "out of memory"

@@ -6,13 +6,16 @@ import re
 import sys
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing import active_children, get_context
 from pathlib import Path
 from typing import Any, TypeVar
+
+from benchmarks import turns
+from benchmarks.kernels import Profile
 
 Result = TypeVar("Result")
 
@@ -28,6 +31,8 @@ class Measurement:
     first_call: float = math.nan
     output: Any = None
     remark: str = ""
+    kernels: Sequence[str] = ()
+    """The dearest ones, if they were asked for."""
 
 
 class Failure(Exception):
@@ -40,7 +45,7 @@ def isolated(function: Callable[..., Result], *arguments: Any) -> Result:
         try:
             return pool.submit(_quietly, function, *arguments).result()
         except BrokenProcessPool as error:
-            raise Failure(f"The process of {function} crashed or was killed.") from error
+            raise Failure("The process crashed, was killed or ran out of time.") from error
 
 
 def measure(
@@ -50,12 +55,14 @@ def measure(
     device: str,
     seconds: float = 0,
     warm_up: Any = None,
+    profile: bool = False,
 ) -> Measurement:
     """`start` returns what to call on `work`, whose result must be on the host, so that the device has finished.
 
     The first call is a warm-up. The best of those that follow counts: one, and more until `seconds` have passed.
     """
-    return isolated(_measure, time.time(), start, work, work if warm_up is None else warm_up, units, device, seconds)
+    warm_up = work if warm_up is None else warm_up
+    return isolated(_measure, time.time(), start, work, warm_up, units, device, seconds, profile)
 
 
 def measure_process(device: str, function: Callable[..., Any], *arguments: Any) -> Measurement:
@@ -91,8 +98,9 @@ def _quietly(function: Callable[..., Result], *arguments: Any) -> Result:
     for stream in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     try:
+        turns.begin()
         return function(*arguments)
-    except Exception:
+    except (Exception, SystemExit):
         raise Failure(traceback.format_exc()) from None
     finally:
         # joblib's idle workers would keep this process from ending for five minutes.
@@ -101,14 +109,27 @@ def _quietly(function: Callable[..., Result], *arguments: Any) -> Result:
 
 
 def _measure(
-    launch: float, start: Callable[[], Any], work: Any, warm_up: Any, units: int, device: str, seconds: float
+    launch: float,
+    start: Callable[[], Any],
+    work: Any,
+    warm_up: Any,
+    units: int,
+    device: str,
+    seconds: float,
+    profile: bool,
 ) -> Measurement:
     call = start()
     start_up, first_call, times = time.time() - launch, timed(call, warm_up)[1], list[float]()
+    turns.take_turn()
     while not times or sum(times) < seconds:
         output, taken = timed(call, work)
         times.append(taken)
-    return Measurement(min(times) / units, peak_memory(device), start_up, first_call, output)
+    measured = Measurement(min(times) / units, peak_memory(device), start_up, first_call, output)
+    if not profile:
+        return measured
+    profiler = Profile(device)
+    call(work)
+    return replace(measured, kernels=profiler.dearest())
 
 
 def _measure_process(launch: float, device: str, function: Callable[..., Any], *arguments: Any) -> Measurement:

@@ -14,8 +14,9 @@ from benchmarks.contenders import LAYOUT, Job
 from benchmarks.options import Options
 from datamodules.splits import Splits, spread
 from seqknobs import Code, Decoding, Knobs, Layout, storage
+from seqknobs.batch import HIDDEN
 from seqknobs.checkpoint import Blueprint
-from seqknobs.examples import Example
+from seqknobs.examples import Example, split_speaker
 from seqknobs.hub import quiet_transformers
 from seqknobs.vocabulary import Vocabulary
 
@@ -49,6 +50,11 @@ SIZES = {
     },
     "mini": _bart(4096 + _SENTINELS, 64, 1, 256),
 }
+_TINY = {
+    "bart": _bart(512, 16, 1, 1024, encoder_layers=1, decoder_layers=1),
+    "t5": SIZES["T5-small"] | {"vocab_size": 512, "d_model": 16, "d_ff": 16, "num_heads": 1, "num_layers": 1},
+}
+_MOST_TURNS = 12
 
 
 @cache
@@ -62,21 +68,34 @@ def contexts(options: Options, count: int) -> list[Example]:
     return [replace(example, id=str(n)) for n, example in enumerate(examples)]
 
 
+def uneven_contexts(options: Options, count: int) -> list[Example]:
+    """Plain sources of 1 to 12 turns, after a few words that a bias can act on."""
+    turns = cycle(split_speaker(example.cue)[1] for example in splits(options).read("test"))
+    sources = (" ".join(islice(turns, 1 + 5 * n % _MOST_TURNS)) for n in range(count))
+    return [
+        Example(str(n), source={"knowledge": "summarize:", "source": text}, target=next(turns))
+        for n, text in enumerate(sources)
+    ]
+
+
 def bias_and_code(options: Options) -> Knobs:
     return Knobs(bias={"knowledge": 5}, code=Code(splits(options).questions(), bias=5, sample=10))
 
 
-def job(options: Options, model: str, decoding: str, count: int) -> Job:
-    blueprint, examples = blueprint_of(options, model), contexts(options, count)
+def job(options: Options, model: str, decoding: str, count: int, layout: str = LAYOUT) -> Job:
+    """One batch. Under `plain`, its inputs are of uneven length."""
+    blueprint = replace(blueprint_of(options, model), layout=Layout.of(layout))
+    examples = (uneven_contexts if layout == "plain" else contexts)(options, count)
     exact = replace(DECODINGS[decoding], min_new_tokens=options.tokens, max_new_tokens=options.tokens)
-    vocabulary, ids = blueprint.vocabulary, blueprint.encode(examples).input_ids.tolist()
-    prefix, *tokens = ([str(vocabulary.tokenizer.id_to_token(n)) for n in row] for row in [vocabulary.prefix, *ids])
-    return Job(examples, exact, ids, tokens, prefix, blueprint.with_decoding(exact).generation_config())
+    batch, name_of = blueprint.encode(examples), blueprint.vocabulary.tokenizer.id_to_token
+    ids = [row[seen].tolist() for row, seen in zip(batch.input_ids, batch.segments != HIDDEN, strict=True)]
+    prefix, *tokens = ([str(name_of(n)) for n in row] for row in [blueprint.prompt[1:], *ids])
+    return Job(examples, exact, ids, tokens, prefix, blueprint.with_decoding(exact).generation_config(), count)
 
 
 @cache
 def blueprint_of(options: Options, model: str) -> Blueprint:
-    return replace(storage.load(source(options, model)).blueprint, layout=Layout.of(LAYOUT))
+    return storage.load(source(options, model)).blueprint
 
 
 def is_random(options: Options, model: str) -> bool:
@@ -90,7 +109,8 @@ def source(options: Options, model: str) -> str:
         return (_PUBLISHED | options.models)[model]
     from transformers import AutoConfig, AutoModelForSeq2SeqLM, PreTrainedTokenizerFast, set_seed
 
-    folder, vocabulary = options.scratch / model, _vocabulary(options, SIZES[model]["vocab_size"])
+    sizes = _TINY[SIZES[model]["model_type"]] if options.tiny else SIZES[model]
+    folder, vocabulary = options.scratch / model, _vocabulary(options, sizes["vocab_size"])
     controls = {
         "pad_token_id": vocabulary.pad,
         "eos_token_id": vocabulary.eos,
@@ -98,7 +118,7 @@ def source(options: Options, model: str) -> str:
     }
     set_seed(0)
     with quiet_transformers():
-        made = AutoModelForSeq2SeqLM.from_config(AutoConfig.for_model(**SIZES[model], **controls))
+        made = AutoModelForSeq2SeqLM.from_config(AutoConfig.for_model(**sizes, **controls))
         _sharpen(made)
         made.save_pretrained(folder)
     PreTrainedTokenizerFast(tokenizer_object=vocabulary.tokenizer, **vocabulary.roles).save_pretrained(folder)

@@ -16,6 +16,7 @@ from seqknobs.devices import choose_precision
 from seqknobs.scratch import scratch_folder, writing
 from seqknobs_lab.generation import versions
 from seqknobs_lab.launchers import launched_processes
+from seqknobs_lab.outputs import study_folder
 from seqknobs_lab.processes import Processes
 from seqknobs_lab.quiet import quieten_lightning
 from seqknobs_lab.report.study import study_summary, write_study_report
@@ -80,13 +81,15 @@ class Runner:
         if not self.processes.first:
             return None
         results = StudyResults(list(self._models()), self.study.alpha, self.study.min_encoder_gain, self._provenance())
-        write_study_report(results, self.out)
+        with study_folder(self.out).replacing(keep_earlier=False) as folder:
+            write_study_report(results, folder)
         print(f"{study_summary(results)}\n\nReport: {(self.out / 'report.html').resolve()}")
         return results
 
     def _check_folder(self) -> None:
+        """Refuses one that is read-only, or in which the report would replace a file of the user's."""
         with writing(self.out), scratch_folder(self.out):
-            pass
+            study_folder(self.out).check()
 
     def _corpus_key(self) -> str | None:
         study, settings = self.study, self.study.pretrain
