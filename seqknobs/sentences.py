@@ -2,21 +2,46 @@
 
 import re
 
+import regex
+
 _CLOSERS = "\"'”’)]"
 _ABBREVIATIONS = ("Mr", "Mrs", "Ms", "Dr", "Prof", "St", "Jr", "Sr", "Mt", "vs", "Inc", "e.g", "i.e", "[A-HJ-Z]")
 _FULL_STOP = "".join(rf"(?<!\b{word.replace('.', '[.]')})" for word in _ABBREVIATIONS) + r"\."
 # Crowd workers and Wikipedia leads often leave out the space before the next sentence.
 _END = re.compile(
-    rf"(?:[?!]|(?=\.){_FULL_STOP})[.?!]*[{re.escape(_CLOSERS)}]*(?=\s|$|[A-Z][a-z ])|[？！。؟]+|\n",
+    rf"(?:[?!]|(?=\.){_FULL_STOP})[.?!]*+[{re.escape(_CLOSERS)}]*(?=\s|$|[A-Z][a-z ])|[？！。؟]+|\n",
 )
+_MARKS = "?？؟\N{GREEK QUESTION MARK}፧‽⁇⁈⁉﹖❓❔"
+# Greek is mostly typed with a semicolon for its question mark, and Armenian puts its own inside a word.
+_QUESTION_MARK = rf"(?:(?<![{_MARKS}])[{_MARKS}]++|;(?<=(?:\p{{Greek}}\p{{M}}*){{2}};)|՞[^։՞]*+)"
+# What may follow the mark within the sentence: quotes, brackets, emoji, markup, and faces such as :D.
+_TRAILER = r"(?:[:;=]-?[DPpOo3]\b|[^\p{L}\p{N}\s]){0,40}+"
+_QUESTION_END = regex.compile(rf"{_QUESTION_MARK}{_TRAILER}(?<![=/&])(?![a-z0-9]|\w+=)")
+_QUESTION = regex.compile(rf"{_QUESTION_MARK}{_TRAILER}$")
+_SLIP = regex.compile(rf"(?V1)[[!-~]--[?!.;{regex.escape(_CLOSERS)}]][!.{regex.escape(_CLOSERS)}]*$")
 
 
 def split_sentences(text: str) -> list[str]:
-    ends = [match.end() for match in _END.finditer(text)]
-    pieces = (text[start:end].strip() for start, end in zip([0, *ends], [*ends, len(text)], strict=True))
-    return [piece for piece in pieces if piece]
+    """For preparing data. Corpora and knowledge are chosen by these sentences, so a new rule would change them."""
+    return _split(text, _END)
+
+
+def split_response(text: str) -> list[str]:
+    """For finding questions: a sentence also ends at a question mark that an emoji or any quote follows."""
+    return [piece for sentence in split_sentences(text) for piece in _split(sentence, _QUESTION_END)]
 
 
 def is_question(sentence: str) -> bool:
     """Whether a sentence ends in a question mark, the proxy of Hazarika et al., §6.2."""
-    return sentence.rstrip(_CLOSERS + "!.").endswith(("?", "？", "؟"))
+    return bool(_QUESTION.search(sentence))
+
+
+def clean_questions(text: str) -> list[str]:
+    """The questions that suit a control code, which leaves out those that end in a typing slip."""
+    return [sentence for sentence in split_sentences(text) if is_question(sentence) and not _SLIP.search(sentence)]
+
+
+def _split(text: str, end_of_sentence: "re.Pattern[str] | regex.Pattern[str]") -> list[str]:
+    ends = [match.end() for match in end_of_sentence.finditer(text)]
+    pieces = (text[start:end].strip() for start, end in zip([0, *ends], [*ends, len(text)], strict=True))
+    return [piece for piece in pieces if piece]

@@ -10,7 +10,7 @@ from seqknobs.errors import InputError
 from seqknobs.metrics.act_rules import Act, dialogue_act
 from seqknobs.metrics.base import Metric, Responses
 from seqknobs.metrics.classifier import ClassifierJudge
-from seqknobs.sentences import is_question, split_sentences
+from seqknobs.sentences import is_question, split_response
 
 ACTS: tuple[Act, ...] = get_args(Act)
 
@@ -25,7 +25,7 @@ class SentenceCount(Metric):
     def fits(self, sentences: list[str]) -> np.ndarray | Sequence[bool]: ...
 
     def measure(self, responses: Responses) -> np.ndarray:
-        split = [split_sentences(text) for text in responses.texts]
+        split = [split_response(text) for text in responses.texts]
         owners = np.repeat(np.arange(len(split)), [len(sentences) for sentences in split])
         fitting = self.fits([sentence for sentences in split for sentence in sentences])
         counts = np.bincount(owners, weights=fitting, minlength=len(split))
