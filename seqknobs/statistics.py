@@ -1,17 +1,16 @@
-"""The papers' tests over seeds, and a paired bootstrap over conversations. What is undefined comes back as NaN."""
+"""The papers' tests over seeds, and a paired test over conversations. What is undefined comes back as NaN."""
 
 import math
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import cache
+from statistics import NormalDist
 
 import numpy as np
 
-from seqknobs.metrics.base import Metric
-
-RESAMPLES = 1000
-CONFIDENCE = 0.95
+TABLE_LEVEL = 0.025
+"""How often chance may give one kind of mark to any of a metric's settings. A table has two kinds."""
 MIN_CONVERSATIONS = 10
-"""With fewer, a percentile interval is far too narrow: two conversations exclude 0 by chance half of the time."""
+"""Fewer say too little about how conversations vary."""
 _ROUNDING = 1e-6
 """Values this close, relatively, are one value computed twice in fp32."""
 
@@ -83,41 +82,36 @@ def _range_distribution(count: int) -> tuple[np.ndarray, np.ndarray]:
     return ranges[masses > 1e-30], masses[masses > 1e-30]
 
 
-def resample(metric: Metric, tallies: Sequence[np.ndarray], conversations: np.ndarray, seed: int = 0) -> np.ndarray:
-    """The metric's mean over seeds in each of RESAMPLES draws of whole conversations.
+def jackknife_variance(left_out: np.ndarray, baseline: np.ndarray) -> float:
+    """The variance of a difference of means over seeds, from each side's [seeds, groups] values without each group.
 
-    `tallies` has one `Metric.tally` for each decoding seed, and `conversations` a label for each of their rows.
-    Calls with the same labels and `seed` make the same draws, which is what pairs two settings.
+    A side with more seeds is taken as many at a time as the other has. Otherwise a rare event that turns up only
+    there, because that side has more responses, would look like a steady difference.
     """
-    order = np.argsort(conversations, kind="stable")
-    _, starts = np.unique(conversations[order], return_index=True)
-    if len(starts) < MIN_CONVERSATIONS:
-        return np.full(RESAMPLES, np.nan)
-    with np.errstate(all="ignore"):
-        by_conversation = np.add.reduceat(np.hstack(tallies)[order], starts)
-        totals = (_draws(len(starts), seed) @ by_conversation).reshape(RESAMPLES * len(tallies), -1)
-        counts, sums = totals[:, 0], totals[:, 1:]
-        if type(metric).reduce is Metric.reduce:  # Most metrics are plain means, which need no loop in Python.
-            values = sums[:, 0] / counts
-        else:
-            values = np.array([metric.reduce(*total) for total in zip(sums, counts.tolist(), strict=True)])
-        return values.reshape(RESAMPLES, -1).mean(1)
+    fewer, more = sorted([left_out, baseline], key=len)
+    shifts = range(len(more) if len(more) > len(fewer) else 1)
+    with np.errstate(invalid="ignore"):
+        differences = np.array([np.roll(more, shift, 0)[: len(fewer)].mean(0) - fewer.mean(0) for shift in shifts])
+        variance = float(differences.var(1).mean() * (differences.shape[1] - 1))
+    return 0.0 if math.sqrt(variance) < 1e-12 * abs(fewer).max() else variance  # So little is only rounding.
 
 
-@lru_cache(maxsize=2)
-def _draws(conversations: int, seed: int) -> np.ndarray:
-    """[RESAMPLES, conversations]: how often each conversation is drawn."""
-    generator = np.random.default_rng(seed)
-    weights = np.empty((RESAMPLES, conversations))
-    for row in weights:
-        row[:] = np.bincount(generator.integers(conversations, size=conversations), minlength=conversations)
-    return weights
+def difference_of(value: float, baseline: float) -> float:
+    """0 if they differ only by rounding."""
+    return 0.0 if math.isclose(value, baseline, rel_tol=_ROUNDING) else value - baseline
 
 
-def paired_interval(resampled: np.ndarray, baseline: np.ndarray) -> tuple[float, float]:
-    """The percentile interval of the difference between two results of `resample`."""
-    if not (np.isfinite(resampled).all() and np.isfinite(baseline).all()):
-        return math.nan, math.nan
-    differences = np.where(np.isclose(resampled, baseline, rtol=_ROUNDING, atol=0), 0, resampled - baseline)
-    low, high = np.quantile(differences, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
-    return float(low), float(high)
+def paired_test(difference: float, variance: float, groups: int, settings: int) -> tuple[float, float, float]:
+    """A difference's p-value and the ends of its interval, both corrected for the number of settings (Bonferroni).
+
+    The statistic is the sum of the groups' differences over the root of their squares. If the two settings are alike,
+    each difference is as likely to have either sign, and the statistic is close to normal with lighter tails. Unlike
+    Student's t, that holds for rare events and outliers too. The interval holds the differences that pass the test.
+    """
+    if groups < MIN_CONVERSATIONS or not math.isfinite(difference + variance):
+        return math.nan, math.nan, math.nan
+    spread = (groups - 1) * variance
+    statistic = math.sqrt(groups * difference**2 / (spread + difference**2)) if difference else 0.0
+    critical = -NormalDist().inv_cdf(TABLE_LEVEL / settings / 2)
+    margin = critical * math.sqrt(spread / (groups - critical**2)) if groups > critical**2 else math.inf
+    return min(settings * math.erfc(statistic / math.sqrt(2)), 1.0), difference - margin, difference + margin

@@ -1,5 +1,6 @@
 """All that an evaluation found, as the report reads it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from seqknobs.examples import Example
 from seqknobs.metrics.base import Metric
+from seqknobs.metrics.tokens import Tokenization
 
 
 @dataclass
@@ -21,6 +23,13 @@ class Run:
     tallies: dict[str, np.ndarray]
     """For each metric's name, `Metric.tally` of the responses."""
     target_log_probs: list[np.ndarray | None] | None = None
+
+
+def tokenization_of(runs: Sequence[Run]) -> Tokenization:
+    """The one that all these runs are measured with."""
+    lists = {id(run.examples): run.examples for run in runs}.values()
+    references = (text for examples in lists for example in examples for text in (example.target, example.knowledge))
+    return Tokenization.of(references, (response for run in runs for response in run.responses))
 
 
 @dataclass

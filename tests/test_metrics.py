@@ -1,6 +1,7 @@
 """The registry, and the metrics that need no model."""
 
 import math
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -12,11 +13,13 @@ from hypothesis import strategies as st
 from sacrebleu import corpus_bleu
 
 from benchmarks.metrics import LIBRARY, library_self_bleu
+from datamodules.splits import Splits
 from seqknobs.errors import InputError
-from seqknobs.metrics import NAMES, Metric, Responses, SelfBleu, bleu, metric
+from seqknobs.metrics import _BUILDERS, NAMES, Metric, Responses, SelfBleu, bleu, metric
 from seqknobs.metrics.bleu import shuffled
+from seqknobs.metrics.tokens import Tokenization
 
-JUDGED = ("positive_rate", "positive_probability", "ppl", "bertscore")
+JUDGED = ("positive_rate", "positive_probability", "ppl", "ppl_gpt2", "bertscore")
 COUNTED = [name for name in NAMES if name not in JUDGED]
 OF_THE_WHOLE_SET = ("unique_rate", "self_bleu")
 AWKWARD = ["", " ", "Hi", "😀", "?", "\n", "</s> [SEP] <|endoftext|>", "Do you like it? Wow. " * 400, "Hi"]
@@ -27,14 +30,15 @@ english = st.lists(st.tuples(st.sampled_from(PIECES.split()), spacing), max_size
 )
 
 
-def responses_of(texts, references=None):
+def responses_of(texts, references=None, tokenization=None):
     references = references or texts
-    return Responses(texts, references, references, [-np.ones(1 + len(text) % 3) - len(text) % 5 for text in texts])
+    log_probs = [-np.ones(1 + len(text) % 3) - len(text) % 5 for text in texts]
+    return Responses(texts, references, references, log_probs, tokenization)
 
 
-def value(measure, texts, references=None):
+def value(measure, texts, references=None, tokenization=None):
     measure = metric(measure) if isinstance(measure, str) else measure
-    return measure.value(measure.tally(responses_of(texts, references)))
+    return measure.value(measure.tally(responses_of(texts, references, tokenization)))
 
 
 def need_wordnet_for(name):
@@ -45,8 +49,11 @@ def need_wordnet_for(name):
             pytest.skip("WordNet is not installed")
 
 
-def test_names_and_titles_are_distinct_and_an_unknown_name_lists_them():
-    assert [metric(name).name for name in NAMES] == list(NAMES)
+def test_names_are_the_manuals_and_titles_are_distinct_and_an_unknown_name_lists_them():
+    table = (Path(__file__).parents[1] / "docs/metrics.md").read_text(encoding="utf-8").split("\n## ")[0]
+    documented = re.findall(r"`(\w+)`", "".join(re.findall(r"^\|[^|]*", table, re.MULTILINE)))
+    # Of two metrics with one name, only the second would be left in NAMES.
+    assert sorted(build().name for build in _BUILDERS) == sorted(NAMES) == sorted(documented)
     assert len({metric(name).title for name in NAMES}) == len(NAMES)
     assert metric("rouge_l_k").title == "ROUGE-L-k"
     with pytest.raises(InputError, match=r"'rouge'.*question_rate.*rouge_l_k"):
@@ -90,7 +97,8 @@ for name in {COUNTED}:
 def test_overlap_equals_its_library(family, pairs):
     need_wordnet_for(family)
     texts, references = map(list, zip(*pairs, strict=True))
-    assert value(f"{family}_r", texts, references) == pytest.approx(LIBRARY[family](texts, references), abs=1e-6)
+    ours = value(f"{family}_r", texts, references, Tokenization("13a", english=True))
+    assert ours == pytest.approx(LIBRARY[family](texts, references), abs=1e-6)
 
 
 def test_overlap_of_a_pair_worked_out_on_paper():
@@ -156,6 +164,31 @@ def test_counts():
     expected = {"length": 14 / 4, "dist_1": (4 / 6 + 2 / 4) / 4, "unique_rate": 3 / 4}
     expected |= {"repetition_rate": 2 / 4, "empty_rate": 1 / 4}
     assert {name: value(name, texts) for name in expected} == pytest.approx(expected)
+
+
+def test_moses_tokens_keep_case_and_punctuation_and_split_clitics_and_hyphens():
+    # The | the | well | @-@ | known | Dr. | Who | isn | 't | here | , | is | he | ?
+    text = ["The the well-known Dr. Who isn't here, is he?"]
+    assert (value("length_moses", text), value("dist_1_moses", text)) == (14, 1)
+    assert value("dist_1_moses", ["No, no, no"]) == 3 / 5
+
+
+def test_moses_tokens_of_topical_chat(real_data):
+    targets = [example.target for example in Splits(str(real_data / "Topical-Chat")).read("test_freq")[:3000]]
+    assert value("length_moses", targets) == pytest.approx(22.9, abs=0.1)
+    assert value("dist_1_moses", targets) == pytest.approx(0.914, abs=5e-4)
+
+
+def test_a_dotted_name_is_a_class_of_the_users():
+    assert metric("seqknobs.metrics.SelfBleu").name == "self_bleu"
+    for name, message in {"seqknobs.metrics.Classifier": "init_args", "pathlib.Path": "not a subclass"}.items():
+        with pytest.raises(InputError, match=message):
+            metric(name)
+
+
+def test_a_goal_is_the_better_direction_or_more_of_an_attribute():
+    goals = {"ppl_r": "min", "bleu_r": "max", "question_rate": "max", "positive_probability": "max", "length": None}
+    assert {name: metric(name).goal for name in goals} == goals
 
 
 def test_target_perplexity_weighs_tokens_not_responses():

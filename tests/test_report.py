@@ -124,7 +124,7 @@ def test_the_metric_table_marks_and_explains_a_real_effect(full):
     figure = full[2].xpath("//*[@id='metrics']/figure")[0]
     assert [texts(row, ".//*[@class='marks']") for row in figure.xpath(".//tbody/tr")] == [[], [], ["*†"] * 2]
     assert [len(row.xpath(".//b")) for row in figure.xpath(".//tbody/tr")] == [0, 0, 2]
-    assert re.search(r"5 seeds, on 60 examples.*plain.*p < 0.01.*95%", texts(figure, "figcaption")[0])
+    assert re.search(r"5 seeds, on 60 examples.*plain.*p < 0.01.*p < 0.025", texts(figure, "figcaption")[0])
 
 
 def test_the_page_is_self_contained_and_shows_users_text_as_text(full):
@@ -195,11 +195,11 @@ def test_csv_disarms_formulas_and_keeps_numbers(text, number):
 
 
 @pytest.mark.parametrize(
-    ("t_test", "tukey", "low", "high", "marks"),
-    [(0.001, 0.02, -1, 1, ""), (0.02, 0.001, 0, 1, ""), (0.001, 0.001, -1, 0, "*"), (math.nan, 0.001, -2, -1, "†")],
+    ("t_test", "tukey", "paired", "marks"),
+    [(0.001, 0.02, 0.5, ""), (0.02, 0.001, 0.03, ""), (0.001, 0.001, math.nan, "*"), (math.nan, 0.001, 0.02, "†")],
 )
-def test_the_star_needs_both_tests_and_the_dagger_needs_zero_excluded(t_test, tukey, low, high, marks):
-    assert Comparison(0, 0, t_test, tukey, low, high).marks(0.01) == marks
+def test_the_star_needs_both_tests_over_seeds_and_the_dagger_the_paired_one(t_test, tukey, paired, marks):
+    assert Comparison(0, 0, t_test, tukey, paired).marks(0.01) == marks
 
 
 def test_seeds_that_agree_get_no_star_but_may_get_a_dagger():
@@ -231,15 +231,15 @@ def test_an_example_that_lacks_its_reference_on_one_side_is_left_out_of_both():
     assert (cell.low, cell.high, cell.marks(0.01)) == (0, 0, "")
 
 
-def test_whole_conversations_are_resampled():
-    effect = np.repeat(np.random.default_rng(0).normal(size=20), 3)
+def test_whole_conversations_are_left_out():
+    effect = np.repeat(np.random.default_rng(0).normal(size=100), 3)
 
     def width(shown):
-        cell = compared([run("plain", 0, np.zeros(60), shown), run("steered", 0, effect, shown)])["steered"]
+        cell = compared([run("plain", 0, np.zeros(300), shown), run("steered", 0, effect, shown)])["steered"]
         return cell.high - cell.low
 
-    apart = [replace(example, conversation=None) for example in examples(range(60))]
-    assert width(examples(range(60))) / width(apart) == pytest.approx(math.sqrt(3), rel=0.15)
+    apart = [replace(example, conversation=None) for example in examples(range(300))]
+    assert width(examples(range(300))) / width(apart) == pytest.approx(math.sqrt(3), rel=0.05)
 
 
 def test_repeated_ids_all_count():
@@ -309,6 +309,21 @@ def test_summary_aligns_means_and_passes_no_control_characters():
         "plain       0.500  0.500",
         "日本 [2J        -      -",
     ]
+
+
+def test_knowledge_beside_a_source_is_shown_as_a_reference_and_not_as_input(tmp_path):
+    shown = [Example("a", None, "a fact", {"source": "a text"}, "an answer")]
+    context = page_of(results_of([run("plain", 0, [1], shown)]), tmp_path).xpath("//*[@class='context']")[0]
+    assert texts(context, "*")[-2:] == ["Reference (not shown to the model)", "a fact"]
+    assert texts(context, "dt")[:2] == ["source", "Human"]
+
+
+@pytest.mark.parametrize(("sampled", "says"), [(1, "Values for one run"), (3, "no ± is from one run")])
+def test_one_run_and_runs_that_agree_show_no_spread(sampled, says, tmp_path):
+    runs = [run("greedy", 0, [1]), *(run(name, n, [2 + n * (name == "b")]) for name in "ab" for n in range(sampled))]
+    figure = page_of(results_of(runs), tmp_path).xpath("//*[@id='metrics']/figure")[0]
+    assert ["±" in row for row in texts(figure, ".//tbody/tr")] == [False, False, sampled > 1]
+    assert says in texts(figure, "figcaption")[0]
 
 
 def test_notes_come_before_the_metrics_and_under_the_summary(tmp_path):

@@ -7,14 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from seqknobs.metrics.base import Metric
+from seqknobs.metrics import Metric, Responses, metric
 from seqknobs.statistics import (
-    CONFIDENCE,
     MIN_CONVERSATIONS,
-    RESAMPLES,
+    TABLE_LEVEL,
+    difference_of,
+    jackknife_variance,
     mean_and_sd,
-    paired_interval,
-    resample,
+    paired_test,
     t_test,
     tukey_hsd,
 )
@@ -102,13 +102,13 @@ def test_a_setting_with_one_seed_leaves_the_others_tests_alone():
 
 
 @pytest.mark.parametrize("metric", [Mean(), Ratio()])
-def test_bootstrap_matches_scipy_on_whole_conversations(metric):
+def test_jackknife_matches_scipys_bootstrap_on_whole_conversations(metric):
     generator = np.random.default_rng(1)
     conversations = generator.permutation(np.repeat(np.arange(40), generator.integers(1, 12, 40)))
     shared, effect = generator.normal(0, 3, 40)[conversations], generator.normal(1, 1, 40)[conversations]
     lengths = generator.integers(1, 5, len(conversations))
     baseline = [tally(shared + generator.normal(size=len(shared)), lengths) for _ in range(3)]
-    steered = [tally(shared + effect + generator.normal(size=len(shared)), lengths) for _ in range(2)]
+    steered = [tally(shared + effect + generator.normal(size=len(shared)), lengths) for _ in range(3)]
     members = [np.flatnonzero(conversations == n) for n in range(40)]
 
     def difference(drawn):
@@ -116,29 +116,60 @@ def test_bootstrap_matches_scipy_on_whole_conversations(metric):
         ours, theirs = (np.mean([metric.value(seed[rows]) for seed in side]) for side in (steered, baseline))
         return ours - theirs
 
-    interval = paired_interval(resample(metric, steered, conversations), resample(metric, baseline, conversations))
-    expected = stats.bootstrap(
-        (np.arange(40),), difference, n_resamples=4 * RESAMPLES, confidence_level=CONFIDENCE, method="percentile", rng=5
-    )
-    assert interval == pytest.approx(tuple(expected.confidence_interval), abs=0.25 * expected.standard_error)
+    sides = (np.array([metric.left_out(seed, conversations) for seed in side]) for side in (steered, baseline))
+    expected = stats.bootstrap((np.arange(40),), difference, n_resamples=2000, method="percentile", rng=5)
+    assert math.sqrt(jackknife_variance(*sides)) == pytest.approx(expected.standard_error, rel=0.08)
 
 
-def test_bootstrap_is_seeded():
-    draw = [resample(Mean(), [tally(np.arange(30))], np.arange(30), seed) for seed in (0, 1, 2, 0)]
-    assert np.array_equal(draw[0], draw[3])
-    assert not np.array_equal(draw[0], draw[1])
+@pytest.mark.parametrize("name", ["unique_rate", "self_bleu"])
+def test_leaving_responses_out_of_a_set_equals_measuring_the_rest(name):
+    random = np.random.default_rng(0)
+    texts = [" ".join(random.choice(list("abcdefgh"), 6)) for _ in range(20)]
+    texts, measured = np.array(texts + texts[:5] + texts[:2]), metric(name)
+    # Self-BLEU is exact for one response at a time, and the unique rate for any groups.
+    groups = np.arange(len(texts)) % (10 if name == "unique_rate" else len(texts))
+
+    def tally_of(texts):
+        return measured.tally(Responses(texts.tolist(), *[[None] * len(texts)] * 3))
+
+    expected = [measured.value(tally_of(texts[groups != group])) for group in np.unique(groups)]
+    assert measured.left_out(tally_of(texts), groups) == pytest.approx(expected)
+
+
+def paired(differences, settings=1):
+    left_out = Mean().left_out(tally(differences), np.arange(len(differences)))[None]
+    return paired_test(np.mean(differences), jackknife_variance(left_out, 0 * left_out), len(differences), settings)
+
+
+def test_the_paired_test_is_close_to_an_exact_one_and_is_mcnemars_for_rates():
+    differences = np.random.default_rng(0).normal(0.2, 1, 60)
+    exact = stats.permutation_test((differences,), np.mean, permutation_type="samples", rng=0).pvalue
+    assert paired(differences)[0] == pytest.approx(exact, rel=0.2)
+    assert paired([1] * 20 + [-1] * 8 + [0] * 50, 3)[0] == pytest.approx(3 * stats.chi2.sf(12**2 / 28, 1))
+
+
+@pytest.mark.parametrize("settings", [1, 39])
+def test_the_interval_ends_where_the_test_begins_to_mark(settings):
+    differences = np.random.default_rng(0).exponential(size=30)
+    _, *ends = paired(differences, settings)
+    assert [paired(differences - end, settings)[0] for end in ends] == pytest.approx([TABLE_LEVEL] * 2)
+
+
+def test_too_few_conversations_for_so_many_settings_give_no_mark_and_no_bound():
+    p, *ends = paired([1] * MIN_CONVERSATIONS, 39)
+    assert p > TABLE_LEVEL
+    assert ends == [-math.inf, math.inf]
 
 
 @given(st.integers(0, 100), st.integers(2, 7))
-def test_equal_responses_give_an_interval_of_exactly_zero_whatever_the_number_of_seeds(seed, seeds):
-    rows, conversations = tally(np.random.default_rng(seed).random(20)), np.arange(20)
-    draws = (resample(Mean(), [rows] * count, conversations) for count in (seeds, 1))
-    assert paired_interval(*draws) == (0, 0)
+def test_equal_responses_give_no_difference_whatever_the_number_of_seeds(seed, seeds):
+    values = np.random.default_rng(seed).random((1, 20))
+    difference = difference_of(sum([values.mean()] * seeds) / seeds, values.mean())
+    assert paired_test(difference, jackknife_variance(values.repeat(seeds, 0), values), 20, 1) == (1, 0, 0)
 
 
 @pytest.mark.parametrize(
-    "values", [[], [1], [1] * (MIN_CONVERSATIONS - 1), [math.inf] + [1] * 20, [math.nan] + [1] * 20]
+    ("difference", "variance", "groups"), [(1, 1, MIN_CONVERSATIONS - 1), (math.inf, 1, 20), (1, math.nan, 20)]
 )
-def test_no_interval_from_too_few_conversations_or_values_that_are_not_finite(values):
-    draws = (resample(Mean(), [tally(column)], np.arange(len(values))) for column in (values, np.zeros(len(values))))
-    assert np.isnan(paired_interval(*draws)).all()
+def test_no_paired_test_of_too_few_conversations_or_values_that_are_not_finite(difference, variance, groups):
+    assert np.isnan(paired_test(difference, variance, groups, 1)).all()

@@ -34,7 +34,7 @@ def trained(condition, seed, change=0.2, decodings=5, public=False, **fields):
     def around(level):
         return generator.normal(level, 0.01, decodings).tolist()
 
-    values = {"plain": {"my_<metric>": around(7), "length": around(15)}}
+    values = {"plain": {"my_<metric>": around(7), "length": around(13), "length_moses": around(15)}}
     for setting, metric in ATTRIBUTES.items():
         values["plain"][metric] = around(0.3)
         values[setting] = {metric: around(0.3 + change)}
@@ -125,7 +125,7 @@ def test_the_mark_needs_every_seed_that_finished(seeds):
     ((_, count, _, change, by_seed, *_),) = effects_table(study(*models)).rows
     assert count == f"{len(p_values)}/{len(models)}"
     assert (change.marks == "*") == (max(p_values, default=1) < 0.01)
-    assert by_seed.count("*") == sum(p < 0.01 for p in p_values)
+    assert by_seed.count("*") == sum(p < min(0.01, 0.025 / len(p_values)) for p in p_values)
 
 
 def test_the_papers_values_stand_beside_ours_but_for_its_repeated_cells(out, page):
@@ -141,10 +141,11 @@ def test_the_papers_values_stand_beside_ours_but_for_its_repeated_cells(out, pag
 def test_table_5_has_the_papers_metrics_first_and_users_metrics_too(out):
     ours, paper = (row_of(out, "table5", condition="si_fr", source=source) for source in ("ours", "paper"))
     means = [statistics.mean(model.values["plain"]["my_<metric>"]) for model in RESULTS.models[:3]]
-    assert list(ours)[3:7] == ["length", "length_sd", "my_<metric>", "my_<metric>_sd"]
+    assert list(ours)[3:7] == ["length_moses", "length_moses_sd", "my_<metric>", "my_<metric>_sd"]
     assert float(ours["my_<metric>"]) == pytest.approx(statistics.mean(means))
     assert float(ours["my_<metric>_sd"]) == pytest.approx(statistics.stdev(means))
-    assert (paper["length"], paper["length_sd"], paper["my_<metric>"]) == ("15.99", "0.07", "")
+    assert (paper["length_moses"], paper["length_moses_sd"], paper["my_<metric>"]) == ("15.99", "0.07", "")
+    assert paper["length"] == "", "The paper does not count words."
     assert float(row_of(out, "table5-seeds", condition="si_fr", seed="2")["my_<metric>"]) == pytest.approx(means[1])
 
 

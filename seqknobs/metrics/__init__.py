@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from functools import partial
 
+from seqknobs.classes import import_class
 from seqknobs.errors import InputError
-from seqknobs.metrics.base import Metric, Responses
+from seqknobs.metrics.base import Metric, Responses, SetMetric
 from seqknobs.metrics.bertscore import BertScore
 from seqknobs.metrics.bleu import Bleu, SelfBleu
 from seqknobs.metrics.classifier import Classifier
@@ -14,7 +15,18 @@ from seqknobs.metrics.overlap import F1, Rouge1, RougeL
 from seqknobs.metrics.perplexity import Perplexity, TargetPerplexity
 from seqknobs.metrics.questions import ACTS, DialogueAct, Questions
 
-__all__ = ["NAMES", "BertScore", "Classifier", "DialogueAct", "Metric", "Perplexity", "Responses", "SelfBleu", "metric"]
+__all__ = [
+    "NAMES",
+    "BertScore",
+    "Classifier",
+    "DialogueAct",
+    "Metric",
+    "Perplexity",
+    "Responses",
+    "SelfBleu",
+    "SetMetric",
+    "metric",
+]
 
 _sentiment = partial(Classifier, "distilbert/distilbert-base-uncased-finetuned-sst-2-english", "POSITIVE")
 _BUILDERS: list[Callable[[], Metric]] = [
@@ -25,11 +37,11 @@ _BUILDERS: list[Callable[[], Metric]] = [
     partial(_sentiment, "positive_probability", report="probability", title="P(positive)"),
     TargetPerplexity,
     Perplexity,
+    partial(Perplexity, "openai-community/gpt2", "ppl_gpt2"),
     *(partial(kind, against) for kind in (F1, Bleu, RougeL, Rouge1, Meteor) for against in ("target", "knowledge")),
     BertScore,
     UniqueRate,
-    Length,
-    Distinct,
+    *(partial(kind, moses) for moses in (False, True) for kind in (Length, Distinct)),
     SelfBleu,
     RepetitionRate,
     EmptyRate,
@@ -39,6 +51,17 @@ NAMES = tuple(_BY_NAME)
 
 
 def metric(name: str) -> Metric:
-    if name not in NAMES:
+    """`name` may also be the path of a class that takes no arguments, such as `mine.ExactMatch`."""
+    if name in NAMES:
+        return _BY_NAME[name]()
+    if "." not in name:
         raise InputError(f"No metric is called {name!r}. The names are: {', '.join(NAMES)}.")
-    return _BY_NAME[name]()
+    kind = import_class(name)
+    if not issubclass(kind, Metric):
+        raise InputError(f"{name} is not a subclass of seqknobs.metrics.Metric.")
+    try:
+        return kind()
+    except TypeError as error:
+        raise InputError(
+            f"Cannot make {name}: {error}. Arguments go in {{class_path: ..., init_args: ...}}."
+        ) from error

@@ -4,9 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+
+from seqknobs.metrics.tokens import Tokenization
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,17 @@ class Responses:
     knowledge: Sequence[str | None]
     target_log_probs: Sequence[np.ndarray | None]
     """The generating model's log-probability of each label token, with the knobs on."""
+    shared_tokenization: Tokenization | None = None
+    """That of the whole evaluation. With none, it is chosen from these references."""
+
+    @cached_property
+    def tokenization(self) -> Tokenization:
+        return self.shared_tokenization or Tokenization.of([*self.target, *self.knowledge], self.texts)
+
+    def subset(self, rows: Sequence[int]) -> "Responses":
+        columns: list[Sequence[Any]] = [self.texts, self.target, self.knowledge, self.target_log_probs]
+        texts, target, knowledge, log_probs = ([column[n] for n in rows] for column in columns)
+        return Responses(texts, target, knowledge, log_probs, self.tokenization)
 
 
 class Metric(ABC):
@@ -30,6 +43,8 @@ class Metric(ABC):
     """None where that depends on what the user is after."""
     counts_attribute: bool = False
     """Whether it is the rate of an attribute, such as questions, which knobs are there to raise."""
+    tokens: Literal["bleu", "rouge"] | None = None
+    """Which tokens of the evaluation's `Tokenization` it counts, for the report to name."""
 
     @property
     def goal(self) -> Literal["max", "min"] | None:
@@ -51,7 +66,7 @@ class Metric(ABC):
         """One number, or one row of numbers, for each response."""
 
     def reduce(self, sums: np.ndarray, count: float) -> float:
-        """The value for `count` responses whose rows add up to `sums`. The bootstrap calls it on resampled sums."""
+        """The value for `count` responses whose rows add up to `sums`. The paired test calls it on other sums too."""
         return float(sums[0] / count)
 
     def tally(self, responses: Responses) -> np.ndarray:
@@ -60,7 +75,7 @@ class Metric(ABC):
         kept = [n for n, reference in enumerate(references) if reference is not None]
         if not kept:
             return np.zeros((len(references), 2))
-        subset = Responses(*([column[n] for n in kept] for column in vars(responses).values()))
+        subset = responses if len(kept) == len(references) else responses.subset(kept)
         numbers = np.asarray(self.measure(subset), dtype=np.float64).reshape(len(kept), -1)
         rows = np.zeros((len(references), 1 + numbers.shape[1]))
         rows[kept, 0], rows[kept, 1:] = 1, numbers
@@ -70,3 +85,29 @@ class Metric(ABC):
         """The value of some rows of `tally`, or of their sum. NaN if no response had the reference."""
         total = np.atleast_2d(tally).sum(0)
         return self.reduce(total[1:], total[0]) if total[0] else float("nan")
+
+    def left_out(self, tally: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        """The value without each group of rows in turn. `groups` numbers the group of each row, from 0."""
+        totals = tally.sum(0) - self.shares(tally, groups)
+        counts, sums = totals[:, 0], totals[:, 1:]
+        if type(self).reduce is Metric.reduce:  # Most metrics are plain means, which need no loop in Python.
+            return sums[:, 0] / counts
+        return np.array([self.reduce(*total) for total in zip(sums, counts.tolist(), strict=True)])
+
+    def shares(self, tally: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        """For each group, what the sums of `tally` lose without it."""
+        return np.column_stack([np.bincount(groups, column) for column in tally.T])
+
+
+class SetMetric(Metric):
+    """A metric that compares the responses with each other, so that leaving some out changes the others' rows.
+
+    Only sets of the same examples can be tested against each other.
+    """
+
+    step: float = 0
+    """If its sum is a count, 1. The paired test then allows for a count's noise, even if no group changes the sum."""
+
+    @abstractmethod
+    def shares(self, tally: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        """For each group, its own rows and what the other rows lose without it."""

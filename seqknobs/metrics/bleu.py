@@ -7,26 +7,29 @@ from collections.abc import Sequence
 import numpy as np
 
 from seqknobs.errors import InputError
-from seqknobs.metrics.base import Metric, Responses
+from seqknobs.metrics.base import Metric, Responses, SetMetric
 from seqknobs.metrics.overlap import Overlap, count_shared
-from seqknobs.metrics.tokens import Tokens, bleu_tokens, ngrams
+from seqknobs.metrics.tokens import Tokens, ngrams
 
 _ORDERS = (1, 2, 3, 4)
+_COLUMNS = 2 + 2 * len(_ORDERS)
+_NOBODY = (0, -1)
 
 
 class CorpusBleu(Metric):
+    tokens = "bleu"
+
     def reduce(self, sums: np.ndarray, count: float) -> float:
         from sacrebleu.metrics.bleu import BLEU
 
-        length, reference_length, *counts = map(round, sums.tolist())
+        length, reference_length, *counts = map(round, sums[:_COLUMNS].tolist())
         return min(BLEU.compute_bleu(counts[:4], counts[4:], length, reference_length, "exp").score / 100, 1.0)
 
 
 class Bleu(CorpusBleu, Overlap):
     family = "BLEU"
 
-    def compare(self, text: str, reference: str) -> list[int]:
-        ours, theirs = bleu_tokens(text), bleu_tokens(reference)
+    def compare(self, ours: Tokens, theirs: Tokens) -> list[int]:
         matches = [0] * len(_ORDERS)
         for order in _ORDERS:
             matches[order - 1] = count_shared(ngrams(ours, order), ngrams(theirs, order))
@@ -35,8 +38,11 @@ class Bleu(CorpusBleu, Overlap):
         return _row(ours, len(theirs), matches)
 
 
-class SelfBleu(CorpusBleu):
-    """BLEU of each response against a fixed number of the others, since the value grows with that number."""
+class SelfBleu(CorpusBleu, SetMetric):
+    """BLEU of each response against a fixed number of the others, since the value grows with that number.
+
+    A row ends with the matches of each order that the other responses owe to this one alone.
+    """
 
     title = "Self-BLEU"
     higher_is_better = False
@@ -47,27 +53,45 @@ class SelfBleu(CorpusBleu):
         self.references, self.name = references, name
 
     def measure(self, responses: Responses) -> np.ndarray:
-        tokens = [bleu_tokens(text) for text in responses.texts]
+        tokens = [responses.tokenization.bleu_tokens(text) for text in responses.texts]
         # One more than needed: a member leaves itself out of the pool, and any other response leaves out the last.
         drawn = shuffled(responses.texts)[: self.references + 1]
         pool = {n: _count_ngrams(tokens[n]) for n in drawn}
         lengths = Counter(len(tokens[n]) for n in drawn)
-        counts_in_pool: dict[Tokens, list[int]] = defaultdict(list)
-        for member in pool.values():
+        holders: dict[Tokens, list[tuple[int, int]]] = defaultdict(list)
+        for n, member in pool.items():
             for ngram, count in member.items():
-                counts_in_pool[ngram].append(count)
-        top_two = {ngram: sorted([0, *counts], reverse=True)[:2] for ngram, counts in counts_in_pool.items()}
+                holders[ngram].append((count, n))
+        top_three = {ngram: sorted([*found, _NOBODY, _NOBODY], reverse=True)[:3] for ngram, found in holders.items()}
+        owed = [[0] * len(_ORDERS) for _ in tokens]
 
         def row(ours: Tokens, left_out: int) -> list[int]:
             counts, matches = _count_ngrams(ours), [0] * len(_ORDERS)
-            for ngram in counts.keys() & top_two.keys():
-                most, second = top_two[ngram]
-                matches[len(ngram) - 1] += min(counts[ngram], second if pool[left_out].get(ngram) == most else most)
+            for ngram in counts.keys() & top_three.keys():
+                first, second, third = top_three[ngram]
+                if first[1] == left_out:
+                    first, second = second, third
+                elif second[1] == left_out:
+                    second = third
+                matched = min(counts[ngram], first[0])
+                matches[len(ngram) - 1] += matched
+                if matched > second[0]:
+                    owed[first[1]][len(ngram) - 1] += matched - second[0]
             length, gone = len(ours), len(tokens[left_out])
             gaps = [(abs(other - length), other) for other, count in lengths.items() if count > 1 or other != gone]
             return _row(ours, min(gaps, default=(0, 0))[1], matches)
 
-        return np.array([row(ours, n if n in pool else drawn[-1]) for n, ours in enumerate(tokens)])
+        rows = [row(ours, n if n in pool else drawn[-1]) for n, ours in enumerate(tokens)]
+        numbers = np.hstack([rows, owed], dtype=float)
+        if len(tokens) > len(drawn):  # Another response would take a member's place, and be owed as much on average.
+            numbers[drawn, _COLUMNS:] -= numbers[drawn, _COLUMNS:].mean(0)
+        return numbers
+
+    def shares(self, tally: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        shares, matches = Metric.shares(self, tally, groups), slice(3, 3 + len(_ORDERS))
+        # A match between two responses of one group is counted twice, which errs towards no mark.
+        shares[:, matches] = np.minimum(shares[:, matches] + shares[:, 1 + _COLUMNS :], tally[:, matches].sum(0))
+        return shares
 
 
 def shuffled(texts: Sequence[str]) -> list[int]:

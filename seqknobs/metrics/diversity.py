@@ -1,38 +1,60 @@
 """What can be counted in the responses alone: length, variety and degeneration."""
 
-from collections import Counter
-
 import numpy as np
 
-from seqknobs.metrics.base import Metric, Responses
-from seqknobs.metrics.tokens import ngrams, words
+from seqknobs.metrics.base import Metric, Responses, SetMetric
+from seqknobs.metrics.tokens import Tokens, composed, moses_tokens, ngrams, words
 
 
-class UniqueRate(Metric):
+class UniqueRate(SetMetric):
+    """A response's row is its share of its text, and then a number that stands for the text."""
+
     name = "unique_rate"
     title = "Unique"
     higher_is_better = True
+    step = 1
 
-    def measure(self, responses: Responses) -> list[float]:
-        copies = Counter(text.strip() for text in responses.texts)
-        return [1 / copies[text.strip()] for text in responses.texts]
+    def measure(self, responses: Responses) -> np.ndarray:
+        numbers: dict[str, int] = {}
+        texts = np.array([numbers.setdefault(composed(text).strip(), len(numbers)) for text in responses.texts])
+        return np.column_stack([1 / np.bincount(texts)[texts], texts])
+
+    def shares(self, tally: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        """A text is lost only with a group that has all its copies."""
+        texts = tally[:, 2].astype(int)
+        some_group = np.zeros(texts.max() + 1, int)
+        some_group[texts] = groups
+        elsewhere = np.bincount(texts, groups != some_group[texts])[texts] > 0
+        return Metric.shares(self, np.where(elsewhere[:, None], [1, 0, 0], tally), groups)
 
 
-class Length(Metric):
+class WordCount(Metric):
+    """Counts words or, if `moses`, the cased Moses tokens that Kew and Sennrich count, which include punctuation."""
+
+    def __init__(self, moses: bool = False) -> None:
+        self.moses = moses
+        if moses:
+            self.name, self.title = f"{self.name}_moses", f"{self.title} (Moses)"
+
+    def split(self, text: str) -> Tokens:
+        return moses_tokens(text) if self.moses else words(text)
+
+
+class Length(WordCount):
     name = "length"
     title = "Length"
 
     def measure(self, responses: Responses) -> list[int]:
-        return [len(words(text)) for text in responses.texts]
+        return [len(self.split(text)) for text in responses.texts]
 
 
-class Distinct(Metric):
+class Distinct(WordCount):
     name = "dist_1"
     title = "Dist-1"
     higher_is_better = True
 
     def measure(self, responses: Responses) -> np.ndarray:
-        return np.array([len(set(tokens)) / max(len(tokens), 1) for tokens in map(words, responses.texts)])
+        return np.array([len(set(tokens)) / max(len(tokens), 1) for tokens in map(self.split, responses.texts)])
 
 
 class RepetitionRate(Metric):

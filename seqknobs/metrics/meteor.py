@@ -6,9 +6,10 @@ from typing import Any
 
 from seqknobs.errors import InputError
 from seqknobs.metrics.overlap import Overlap
-from seqknobs.metrics.tokens import bleu_tokens
+from seqknobs.metrics.tokens import Tokens, caseless
 
 _ALPHA, _BETA, _GAMMA = 0.9, 3, 0.5
+_caseless = lru_cache(2**16)(caseless)
 
 Unmatched = dict[int, str]
 """Words by their position, in ascending order."""
@@ -16,19 +17,20 @@ Unmatched = dict[int, str]
 
 class Meteor(Overlap):
     family = "METEOR"
+    tokens = "bleu"
 
     def prepare(self, device: str) -> None:
         _wordnet()
 
-    def compare(self, text: str, reference: str) -> float:
+    def compare(self, ours: Tokens, theirs: Tokens) -> float:
         _wordnet()  # Equal texts never reach the synonyms, and would hide that WordNet is missing.
-        ours, theirs = ({n: word.lower() for n, word in enumerate(bleu_tokens(side))} for side in (text, reference))
+        left, right = (dict(enumerate(map(_caseless, side))) for side in (ours, theirs))
         weighted_length = _ALPHA * len(theirs) + (1 - _ALPHA) * len(ours)
-        matches = _take_matches(ours, theirs, _itself)
+        matches = _take_matches(left, right, _itself)
         # NLTK looks for synonyms among the stems, not the words.
-        ours, theirs = ({n: _stem(word) for n, word in side.items()} for side in (ours, theirs))
-        matches |= _take_matches(ours, theirs, _itself)
-        matches |= _take_matches(ours, theirs, _synonyms)
+        left, right = ({n: _stem(word) for n, word in side.items()} for side in (left, right))
+        matches |= _take_matches(left, right, _itself)
+        matches |= _take_matches(left, right, _synonyms)
         if not matches:
             return 0.0
         chunks = sum((here - 1, there - 1) not in matches for here, there in matches)

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from seqknobs.metrics.base import Metric, Responses
-from seqknobs.metrics.tokens import Tokens, rouge_tokens
+from seqknobs.metrics.tokens import Tokenization, Tokens
 
 _SUFFIXES = {"target": "r", "knowledge": "k"}
 _ARTICLES = frozenset({"a", "an", "the"})
@@ -17,6 +17,7 @@ _ARTICLES = frozenset({"a", "an", "the"})
 class Overlap(Metric):
     family: str
     higher_is_better = True
+    tokens = "rouge"
 
     def __init__(self, against: Literal["target", "knowledge"] = "target") -> None:
         self.needs = self.against = against
@@ -25,35 +26,36 @@ class Overlap(Metric):
 
     def measure(self, responses: Responses) -> np.ndarray:
         pairs = zip(responses.texts, getattr(responses, self.against), strict=True)
-        return np.array([self.compare(text, reference) for text, reference in pairs])
+        return np.array([self.compare(*(self.split(side, responses.tokenization) for side in pair)) for pair in pairs])
+
+    def split(self, text: str, tokenization: Tokenization) -> Tokens:
+        return tokenization.bleu_tokens(text) if self.tokens == "bleu" else tokenization.rouge_tokens(text)
 
     @abstractmethod
-    def compare(self, text: str, reference: str) -> float | Sequence[float]: ...
-
-
-class F1(Overlap):
-    """Unigram F1 as dialogue papers report it: without case, punctuation or articles."""
-
-    family = "F1"
-
-    def compare(self, text: str, reference: str) -> float:
-        ours, theirs = ([word for word in rouge_tokens(side) if word not in _ARTICLES] for side in (text, reference))
-        return _f_measure(count_shared(ours, theirs), ours, theirs)
+    def compare(self, ours: Tokens, theirs: Tokens) -> float | Sequence[float]: ...
 
 
 class Rouge1(Overlap):
     family = "ROUGE-1"
 
-    def compare(self, text: str, reference: str) -> float:
-        ours, theirs = rouge_tokens(text), rouge_tokens(reference)
+    def compare(self, ours: Tokens, theirs: Tokens) -> float:
         return _f_measure(count_shared(ours, theirs), ours, theirs)
+
+
+class F1(Rouge1):
+    """Unigram F1 as dialogue papers report it: without case, punctuation or, in English, articles."""
+
+    family = "F1"
+
+    def split(self, text: str, tokenization: Tokenization) -> Tokens:
+        tokens = tokenization.rouge_tokens(text)
+        return tuple([word for word in tokens if word not in _ARTICLES]) if tokenization.english else tokens
 
 
 class RougeL(Overlap):
     family = "ROUGE-L"
 
-    def compare(self, text: str, reference: str) -> float:
-        ours, theirs = rouge_tokens(text), rouge_tokens(reference)
+    def compare(self, ours: Tokens, theirs: Tokens) -> float:
         return _f_measure(_longest_common_subsequence(ours, theirs), ours, theirs)
 
 

@@ -61,7 +61,7 @@ class Perplexity(Metric):
 
     def __init__(self, model: str = "distilbert/distilgpt2", name: str = "ppl") -> None:
         self.model, self.name = model, name
-        self.title = "PPL" if name == "ppl" else name
+        self.title = {"ppl": "PPL", "ppl_gpt2": "PPL (GPT-2)"}.get(name, name)
 
     def prepare(self, device: str) -> None:
         LanguageModelJudge.shared(self.model).move(device)

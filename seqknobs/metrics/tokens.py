@@ -1,63 +1,129 @@
-"""Three ways to cut a text up: into plain words, and as rouge-score and sacreBLEU do.
-
-The libraries' ways are for English: one drops other scripts, the other needs spaces. So they are followed exactly
-for text that is mostly in the Latin script, and other text is cut into plain words.
-"""
+"""How metrics cut text into tokens. One choice, made from the references, holds for every text of an evaluation."""
 
 import re
-from collections.abc import Callable, Iterator
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import cache, lru_cache
+from typing import Any, Literal
 
 import regex
 
 Tokens = tuple[str, ...]
+BleuTokenizer = Literal["13a", "zh", "char"]
 
 _REMEMBERED = 2**16
-_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
-_LETTERS = rf"[[\p{{L}}\p{{N}}]--{_UNSPACED}][[\p{{L}}\p{{N}}\p{{M}}]--{_UNSPACED}]*"
-_WORD = regex.compile(rf"(?V1){_LETTERS}(?:'{_LETTERS})*|{_UNSPACED}\p{{M}}*|\p{{Extended_Pictographic}}")
-_LATIN = regex.compile(r"\p{Latin}")
-_OTHER_SCRIPT = regex.compile(r"(?V1)[\p{L}--\p{Latin}]")
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ーｰ\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
+_LETTERS = rf"[[\p{{L}}\p{{N}}]--{_UNSPACED}][[\p{{L}}\p{{N}}\p{{M}}\p{{Join_Control}}]--{_UNSPACED}]*"
+_CHARACTER = rf"[{_UNSPACED}&&[\p{{L}}\p{{N}}]]\p{{M}}*"
+_WORD = regex.compile(rf"(?V1){_LETTERS}(?:'{_LETTERS})*|{_CHARACTER}|\p{{Extended_Pictographic}}")
+_UNICODE_WORD = regex.compile(rf"(?V1){_LETTERS}|{_CHARACTER}")
+_RUN_OF_LETTERS = regex.compile(r"\p{L}[\p{L}\p{M}]*")
 _ASCII_WORD = re.compile(r"[a-z0-9]+")
+_IS_UNSPACED, _IS_HAN = regex.compile(_UNSPACED).match, regex.compile(r"\p{Han}").match
+# Frequent in English, and rare in other languages.
+_IS_ENGLISH = re.compile(
+    "the|and|of|is|it|you|that|this|with|for|from|have|has|had|are|were|they|she|his|their|there|what|which|who|not"
+    "|but|be|been|by|at|or|would|about|like|know"
+).fullmatch
+_MOST_FOREIGN, _MOST_UNSPACED = 0.01, 0.1
+"""The shares of references up to which they still count as English, and as written with spaces."""
+
+
+@dataclass(frozen=True)
+class Tokenization:
+    bleu: BleuTokenizer = "13a"
+    """sacreBLEU's tokenizer of this name, for BLEU, Self-BLEU and METEOR."""
+    english: bool = True
+    """Whether ROUGE and F1 use rouge-score's tokens, which keep only a to z and digits, or Unicode words."""
+
+    @classmethod
+    def of(cls, references: Iterable[str | None], responses: Iterable[str]) -> "Tokenization":
+        """The responses decide only if there are no references, so that adding a setting changes no other's score."""
+        texts = set(filter(None, references)) or set(filter(None, responses))
+        kinds = Counter(_kind(text) for text in texts if not text.isascii())
+        unspaced = kinds["zh"] + kinds["char"]
+        english = unspaced + kinds["foreign"] <= _MOST_FOREIGN * len(texts)
+        if unspaced <= _MOST_UNSPACED * len(texts):
+            return cls("13a", english)
+        return cls("zh" if kinds["char"] <= _MOST_UNSPACED * len(texts) else "char", english)
+
+    def bleu_tokens(self, text: str) -> Tokens:
+        return _bleu_tokens(text, self.bleu)
+
+    def rouge_tokens(self, text: str) -> Tokens:
+        return _rouge_tokens(text, self.english)
+
+
+def composed(text: str) -> str:
+    """A letter and its accent as one character (NFC), however they were stored."""
+    return unicodedata.normalize("NFC", text)
+
+
+def caseless(text: str) -> str:
+    # Folding leaves the dot of the Turkish İ behind, as a second one over the i.
+    return composed(composed(text).casefold().replace("i\u0307", "i"))
 
 
 @lru_cache(_REMEMBERED)
 def words(text: str) -> Tokens:
-    """Lower-cased and without punctuation. An emoji is a word, as is each character of a script with no spaces."""
-    return tuple(_WORD.findall(text.lower().replace("’", "'")))
+    """Without case or punctuation. An emoji is a word, as is each character of a script with no spaces."""
+    return tuple(_WORD.findall(caseless(text).replace("’", "'")))
 
 
 @lru_cache(_REMEMBERED)
-def rouge_tokens(text: str) -> Tokens:
-    return (() if _in_other_script(text) else tuple(_ASCII_WORD.findall(text.lower()))) or words(text)
-
-
-@lru_cache(_REMEMBERED)
-def bleu_tokens(text: str) -> Tokens:
-    if _in_other_script(text):
-        return words(text)
-    return tuple([token for piece in text.rstrip().split(" ") for token in _piece_tokens(piece)])
+def moses_tokens(text: str) -> Tokens:
+    """By Moses's rules for English, which keep case and punctuation. A hyphen within a word is a token too."""
+    return tuple(_moses().tokenize(composed(text), aggressive_dash_splits=True, escape=False))
 
 
 def ngrams(tokens: Tokens, order: int) -> Iterator[Tokens]:
     return zip(*[tokens[start:] for start in range(order)], strict=False)
 
 
-def _in_other_script(text: str) -> bool:
-    if text.isascii():
-        return False
-    other, latin = (sum(1 for word in words(text) if script.match(word)) for script in (_OTHER_SCRIPT, _LATIN))
-    return other > latin
+def _kind(text: str) -> Literal["english", "foreign", "zh", "char"]:
+    """English may hold a few foreign words, such as names. `zh` and `char` are scripts without spaces."""
+    runs = _RUN_OF_LETTERS.findall(text.lower())
+    if sum(not run.isascii() for run in runs) <= sum(bool(_IS_ENGLISH(run)) for run in runs):
+        return "english"
+    tokens = _UNICODE_WORD.findall(text)
+    unspaced = list(filter(_IS_UNSPACED, tokens))
+    if 3 * len(unspaced) < len(tokens):
+        return "foreign"
+    return "zh" if all(map(_IS_HAN, unspaced)) else "char"
+
+
+@lru_cache(_REMEMBERED)
+def _rouge_tokens(text: str, english: bool) -> Tokens:
+    """A text that has none of these tokens, such as an emoji alone, still matches itself."""
+    found = _ASCII_WORD.findall(composed(text).lower()) if english else _UNICODE_WORD.findall(caseless(text))
+    return tuple(found) or words(text)
+
+
+@lru_cache(_REMEMBERED)
+def _bleu_tokens(text: str, tokenizer: BleuTokenizer) -> Tokens:
+    text = composed(text).rstrip()
+    if tokenizer != "13a":
+        return tuple(_sacrebleu(tokenizer)(text).split())
+    return tuple([token for piece in text.split(" ") for token in _piece_tokens(piece)])
 
 
 @lru_cache(_REMEMBERED)
 def _piece_tokens(piece: str) -> list[str]:
-    # No rule of the tokenizer looks past a space, so it need only see each spelling once.
-    return _tokenizer_13a()(piece).split()
+    # No rule of this tokenizer looks past a space, so it need only see each spelling once.
+    return _sacrebleu("13a")(piece).split()
 
 
 @cache
-def _tokenizer_13a() -> Callable[[str], str]:
-    from sacrebleu.tokenizers.tokenizer_13a import Tokenizer13a
+def _sacrebleu(tokenizer: BleuTokenizer) -> Callable[[str], str]:
+    from sacrebleu.metrics.bleu import BLEU
 
-    return Tokenizer13a()
+    return BLEU(tokenize=tokenizer).tokenizer
+
+
+@cache
+def _moses() -> Any:
+    from sacremoses import MosesTokenizer
+
+    return MosesTokenizer("en")

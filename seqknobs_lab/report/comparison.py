@@ -3,16 +3,27 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from seqknobs.examples import Example
-from seqknobs.metrics.base import Metric
-from seqknobs.statistics import mean_and_sd, paired_interval, resample, t_test, tukey_hsd
+from seqknobs.metrics.base import Metric, SetMetric
+from seqknobs.statistics import (
+    MIN_CONVERSATIONS,
+    TABLE_LEVEL,
+    difference_of,
+    jackknife_variance,
+    mean_and_sd,
+    paired_test,
+    t_test,
+    tukey_hsd,
+)
 from seqknobs_lab.results import Results, Run
 
 ExampleKey = tuple[str, int]
+_MOST_GROUPS = 1000
+"""More conversations than this are left out a few at a time, which is as valid and takes less time."""
 
 
 @dataclass(frozen=True)
@@ -23,11 +34,12 @@ class Comparison:
     sd: float
     t_test: float = math.nan
     tukey: float = math.nan
+    paired: float = math.nan
     low: float = math.nan
     high: float = math.nan
 
     def marks(self, alpha: float) -> str:
-        return "*" * (self.t_test < alpha and self.tukey < alpha) + "†" * (self.low > 0 or self.high < 0)
+        return "*" * (self.t_test < alpha and self.tukey < alpha) + "†" * (self.paired < TABLE_LEVEL)
 
 
 Comparisons = dict[str, dict[str, Comparison]]
@@ -98,17 +110,37 @@ def _compare_metric(metric: Metric, settings: dict[str, list[Run]], pairing: Pai
     # A test over seeds is blind to the choice of examples, so it would credit their difference to the setting.
     alike = [name for name in paired if np.array_equal(scored[name].any(0), scored[baseline].any(0))]
     tukey = dict(zip(alike, tukey_hsd([values[name] for name in alike], values[baseline]), strict=True))
-
-    def resampled(name: str, shared: np.ndarray) -> np.ndarray:
-        return resample(metric, [tally[shared] for tally in tallies[name]], pairing.conversations[shared])
+    if isinstance(metric, SetMetric):
+        paired = [name for name in alike if (np.vstack([scored[name], scored[baseline]]) == scored[name][0]).all()]
 
     comparisons = {name: Comparison(*mean_and_sd(values[name])) for name in settings}
-    baseline_draws: dict[bytes, np.ndarray] = {}
+    baselines: dict[bytes, _Jackknife] = {}
     for name in paired:
         shared = np.flatnonzero(scored[name].all(0) & scored[baseline].all(0))
-        if shared.tobytes() not in baseline_draws:
-            baseline_draws[shared.tobytes()] = resampled(baseline, shared)
-        interval = paired_interval(resampled(name, shared), baseline_draws[shared.tobytes()])
-        p_values = (t_test(values[name], values[baseline]), tukey[name]) if name in tukey else (math.nan, math.nan)
-        comparisons[name] = Comparison(*mean_and_sd(values[name]), *p_values, *interval)
+        groups = np.unique(pairing.conversations[shared], return_inverse=True)[1] % _MOST_GROUPS
+        if groups.max(initial=0) + 1 < MIN_CONVERSATIONS:
+            continue
+        if shared.tobytes() not in baselines:
+            baselines[shared.tobytes()] = _Jackknife(metric, [tally[shared] for tally in tallies[baseline]], groups)
+        ours = _Jackknife(metric, [tally[shared] for tally in tallies[name]], groups)
+        p, low, high = ours.against(baselines[shared.tobytes()], len(paired))
+        comparisons[name] = replace(comparisons[name], paired=p, low=low, high=high)
+    for name, p in tukey.items():
+        comparisons[name] = replace(comparisons[name], t_test=t_test(values[name], values[baseline]), tukey=p)
     return comparisons
+
+
+class _Jackknife:
+    """A setting's mean over seeds, and each seed's value without each group of conversations."""
+
+    def __init__(self, metric: Metric, tallies: Sequence[np.ndarray], groups: np.ndarray) -> None:
+        with np.errstate(all="ignore"):
+            self.mean = sum(map(metric.value, tallies)) / len(tallies)
+            self.left_out = np.array([metric.left_out(tally, groups) for tally in tallies])
+        self.step = metric.step / len(groups) if isinstance(metric, SetMetric) else 0
+
+    def against(self, baseline: "_Jackknife", settings: int) -> tuple[float, float, float]:
+        difference = difference_of(self.mean, baseline.mean)
+        # Counts that differ by k steps have a variance of at least k squared steps.
+        variance = max(jackknife_variance(self.left_out, baseline.left_out), abs(difference) * self.step)
+        return paired_test(difference, variance, self.left_out.shape[1], settings)

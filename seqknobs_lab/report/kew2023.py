@@ -53,9 +53,9 @@ REPEATED = {("positive", name) for name in ("mix_1_3", "mix_1_1", "mix_3_1")}
 _COLUMNS = ("no_pt", "mlm_ps", "mlm", "ps", "si_fr", "si_pr_ms", "si_pr_t5")
 _MEANS_AND_SDS = {
     "unique_rate": ((0.57, 0.76, 0.67, 0.68, 0.68, 0.7, 0.7), (0.06, 0.01, 0.02, 0.01, 0.02, 0.01, 0.02)),
-    "length": ((13.47, 15.75, 16.21, 15.41, 15.99, 15.41, 16.5), (0.53, 0.19, 0.27, 0.34, 0.07, 0.33, 0.34)),
+    "length_moses": ((13.47, 15.75, 16.21, 15.41, 15.99, 15.41, 16.5), (0.53, 0.19, 0.27, 0.34, 0.07, 0.33, 0.34)),
     "ppl": ((50.87, 59.09, 54.91, 57.26, 53.71, 60.62, 58.64), (6.95, 2.4, 3.66, 2.51, 1.09, 3.27, 0.98)),
-    "dist_1": ((0.91, 0.92, 0.93, 0.93, 0.93, 0.92, 0.93), (0.0, 0.0, 0.0, 0.0, 0.0, 0.01, 0.0)),
+    "dist_1_moses": ((0.91, 0.92, 0.93, 0.93, 0.93, 0.92, 0.93), (0.0, 0.0, 0.0, 0.0, 0.0, 0.01, 0.0)),
     "self_bleu": ((0.86, 0.74, 0.79, 0.78, 0.79, 0.78, 0.78), (0.01, 0.0, 0.01, 0.01, 0.01, 0.01, 0.0)),
     "bleu_r": ((0.01, 0.03, 0.03, 0.03, 0.03, 0.03, 0.04), (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)),
     "rouge_1_r": ((0.16, 0.2, 0.21, 0.2, 0.21, 0.2, 0.21), (0.01, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)),
@@ -66,3 +66,5 @@ QUALITY = {
     for metric, (means, sds) in _MEANS_AND_SDS.items()
 }
 """Table 5: for each metric and condition, the mean and the standard deviation."""
+PAPERS_OWN = {"length": "length_moses", "dist_1": "dist_1_moses"}
+"""The paper counts other tokens than these metrics of ours do. A study that asks for one also gets the paper's."""

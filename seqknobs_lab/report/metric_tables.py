@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterable, Sequence
 
 from seqknobs.metrics.base import Metric
-from seqknobs.statistics import CONFIDENCE, MIN_CONVERSATIONS, RESAMPLES, mean_and_sd
+from seqknobs.statistics import MIN_CONVERSATIONS, TABLE_LEVEL, mean_and_sd
 from seqknobs_lab.report.comparison import Comparisons, runs_by_setting, seed_values
 from seqknobs_lab.report.formats import plain_text
 from seqknobs_lab.report.tables import Cell, Number, Table, number_spec
-from seqknobs_lab.results import Results, Sweep
+from seqknobs_lab.results import Results, Sweep, tokenization_of
 from seqknobs_lab.terminal import one_line
 
 
@@ -24,7 +24,8 @@ def counted(counts: Iterable[int], noun: str) -> str:
 
 def extent(results: Results) -> tuple[str, str]:
     """How many seeds and examples stand behind a value, in words."""
-    seeds = counted(map(len, runs_by_setting(results).values()), "seed")
+    counts = [len(runs) for runs in runs_by_setting(results).values()]
+    seeds = counted(counts, "seed") if max(counts) > 1 else "one run"
     return seeds, counted((len(run.examples) for run in results.runs), "example")
 
 
@@ -54,6 +55,8 @@ def metrics_table(results: Results, comparisons: Comparisons) -> Table:
     seeds, examples = extent(results)
     several_seeds = len(results.runs) > len(settings)
     caption = f"{'Mean ± sample standard deviation over' if several_seeds else 'Values for'} {seeds}, on {examples}."
+    if several_seeds and any(not cell.spread and not math.isnan(cell.value) for column in columns for cell in column):
+        caption += " A value with no ± is from one run, or is the same for every seed."
     if len(settings) > 1:
         caption += f" Marks compare a setting with the baseline, {results.runs[0].setting}."
         if several_seeds:
@@ -62,18 +65,31 @@ def metrics_table(results: Results, comparisons: Comparisons) -> Table:
                 " (not tested where the seeds agree or the examples differ)."
             )
         caption += (
-            f" † The {CONFIDENCE:.0%} paired bootstrap interval of the difference excludes 0"
-            f" (over conversations, if there are {MIN_CONVERSATIONS} or more)."
+            f" † p < {TABLE_LEVEL:g} by a paired test over conversations (if there are {MIN_CONVERSATIONS} or more),"
+            " corrected for the number of settings."
         )
     if any(cell.bold for column in columns for cell in column):
         caption += " Bold is best, in the direction of the arrow."
     return Table(
-        caption,
+        caption + _tokenization_note(results),
         ["Setting", *map(heading, results.metrics)],
         list(zip(settings, *columns, strict=True)),
         csv_header=["setting", *comparisons],
         turned_header="Metric",
     )
+
+
+def _tokenization_note(results: Results) -> str:
+    tokenization = tokenization_of(results.runs)
+    names = {
+        "bleu": f"sacreBLEU's {tokenization.bleu}",
+        "rouge": "rouge-score's, for English" if tokenization.english else "Unicode words, without case",
+    }
+    note = ""
+    for kind, name in names.items():
+        if titles := [metric.title for metric in results.metrics if metric.tokens == kind]:
+            note += f" Tokens of {', '.join(titles)}: {name}."
+    return note
 
 
 def _best(metric: Metric, means: Sequence[float], spec: str) -> str | None:
@@ -91,15 +107,15 @@ def significance_table(results: Results, comparisons: Comparisons) -> Table:
         spec = "+" + number_spec(cell.mean for cell in settings.values())
         for setting, cell in others:
             differences = (Number(value, spec) for value in (cell.mean - baseline.mean, cell.low, cell.high))
-            p_values = (Number(p, ".1e" if p < 0.001 else ".3f") for p in (cell.t_test, cell.tukey))
+            p_values = (Number(p, ".1e" if p < 0.001 else ".3f") for p in (cell.paired, cell.t_test, cell.tukey))
             rows.append([metric, setting, *differences, *p_values, cell.marks(results.alpha)])
     caption = (
-        f"Each setting's difference from the baseline, {results.runs[0].setting}. Low and high bound its"
-        f" {CONFIDENCE:.0%} percentile interval, from {RESAMPLES:,} paired resamples of the conversations that both"
-        " answered. The p-values are over seeds. A dash is undefined."
+        f"Each setting's difference from the baseline, {results.runs[0].setting}. The paired test is over the"
+        f" conversations that both answered. Low and high bound its {1 - TABLE_LEVEL:.1%} interval. Both are corrected"
+        " for the number of settings (Bonferroni). The other p-values are over seeds. A dash is undefined."
     )
-    header = ["Metric", "Setting", "Difference", "Low", "High", "p, t-test", "p, Tukey", "Marks"]
-    names = ["metric", "setting", "difference", "low", "high", "t_test_p", "tukey_p", "marks"]
+    header = ["Metric", "Setting", "Difference", "Low", "High", "p, paired", "p, t-test", "p, Tukey", "Marks"]
+    names = ["metric", "setting", "difference", "low", "high", "paired_p", "t_test_p", "tukey_p", "marks"]
     return Table(caption, header, rows, label_columns=2, csv_header=names)
 
 

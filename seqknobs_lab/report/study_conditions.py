@@ -1,10 +1,11 @@
 """A study's models by condition, and the numbers that its tables and figures share."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from seqknobs.statistics import mean_and_sd, t_test
+from seqknobs.statistics import TABLE_LEVEL, mean_and_sd, t_test
 from seqknobs_lab.report import kew2023
 from seqknobs_lab.study.results import ATTRIBUTES, PLAIN, StudyResults, Trained
 
@@ -77,3 +78,19 @@ def effect(model: Trained, attribute: str) -> Effect:
     plain, steered = (decoded(model, setting, ATTRIBUTES[attribute]) for setting in (PLAIN, attribute))
     default, ctxaug = (100 * mean_and_sd(values)[0] for values in (plain, steered))
     return Effect(default, ctxaug - default, t_test(steered, plain))
+
+
+def seed_level(results: StudyResults) -> float:
+    """What one model's p-value has to be below: `alpha`, or less if the table has many models (Bonferroni)."""
+    return min(results.alpha, TABLE_LEVEL / max(sum(model.failure is None for model in results.models), 1))
+
+
+def is_significant(results: StudyResults, effects: Sequence[Effect]) -> bool:
+    """The paper's rule, p < alpha for every trained seed, if they move one way and chance would rarely do that.
+
+    Chance takes k seeds below a level with that level to the power of k, in each of the table's conditions.
+    """
+    if not effects:
+        return False
+    level = min(results.alpha, (TABLE_LEVEL / len(conditions(results))) ** (1 / len(effects)))
+    return all(each.p < level and each.change * effects[0].change > 0 for each in effects)

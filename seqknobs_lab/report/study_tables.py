@@ -17,6 +17,8 @@ from seqknobs_lab.report.study_conditions import (
     decoded,
     effect,
     encoder_mark,
+    is_significant,
+    seed_level,
 )
 from seqknobs_lab.report.tables import Cell, Link, Number, Table, number_spec
 from seqknobs_lab.study.results import ATTRIBUTES, PLAIN, StudyResults, Trained
@@ -32,15 +34,16 @@ def effects_table(results: StudyResults) -> Table:
     for condition in groups:
         rows.append([condition.label, condition.seeds])
         for name in names:
-            by_seed = ", ".join(_seed_change(model, name, results.alpha) for model in condition.models)
-            rows[-1] += [*_ours(condition, name, results.alpha), by_seed, *_paper(condition, name)]
+            by_seed = ", ".join(_seed_change(model, name, seed_level(results)) for model in condition.models)
+            rows[-1] += [*_ours(results, condition, name), by_seed, *_paper(condition, name)]
     header = ["Condition", "Seeds"]
     for name in names:
         header += [f"{name.title()}, %", "CtxAug", "By seed", "Paper, %", "Paper, CtxAug"]
     caption = (
         "The share of responses with each attribute by default, and CtxAug's change in points: mean ± sample standard"
         " deviation over the trained seeds that finished (Seeds: finished/all)."
-        f" * p < {results.alpha:g} by a two-tailed t-test over decoding seeds; on a mean, for every trained seed."
+        f" * By a two-tailed t-test over decoding seeds: on a mean, {_mean_rule(results)}; on one seed,"
+        f" {_seed_rule(results)}."
         f"{encoder_note(results)} {PAPER_SCALE}"
     )
     shown = {(name, condition.name) for name in names for condition in groups}
@@ -51,6 +54,14 @@ def effects_table(results: StudyResults) -> Table:
     return Table(caption, header, rows, label_columns=2, csv_table=_effects_csv(results))
 
 
+def _mean_rule(results: StudyResults) -> str:
+    return f"p < {results.alpha:g} for every trained seed, in one direction and allowing for the number of conditions"
+
+
+def _seed_rule(results: StudyResults) -> str:
+    return f"p < {seed_level(results):.2g}, which allows for the number of models"
+
+
 def _effects_csv(results: StudyResults) -> Table:
     seeds = sorted({model.seed for model in results.models})
     header = ["condition", "attribute", "seeds", "failed", "without_encoder", "default", "change", "significant"]
@@ -59,16 +70,16 @@ def _effects_csv(results: StudyResults) -> Table:
         finished = condition.finished
         counts = len(finished), len(condition.models) - len(finished), sum(m.uses_encoder is False for m in finished)
         for name in attributes(results):
-            default, change = _ours(condition, name, results.alpha)
+            default, change = _ours(results, condition, name)
             changes = {model.seed: effect(model, name).change for model in finished}
             rows.append([condition.name, name, *map(str, counts), default, change, str(bool(change.marks)).lower()])
             rows[-1] += [*(Number(changes.get(seed, math.nan)) for seed in seeds), *_paper(condition, name)]
     return Table("", [*header, *(f"change_seed_{seed}" for seed in seeds), "paper_default", "paper_change"], rows)
 
 
-def _ours(condition: Condition, attribute: str, alpha: float) -> tuple[Number, Number]:
+def _ours(results: StudyResults, condition: Condition, attribute: str) -> tuple[Number, Number]:
     effects = [effect(model, attribute) for model in condition.finished]
-    significant = bool(effects) and all(each.p < alpha for each in effects)
+    significant = is_significant(results, effects)
     change = _mean([each.change for each in effects], "+.1f")
     return _mean([each.default for each in effects], ".1f"), replace(change, marks="*" * significant)
 
@@ -79,11 +90,11 @@ def _paper(condition: Condition, attribute: str) -> tuple[Number, Number]:
     return Number(paper.default, ".1f"), Number(paper.change, "+.1f", marks="≈" * rough)
 
 
-def _seed_change(model: Trained, attribute: str, alpha: float) -> str:
+def _seed_change(model: Trained, attribute: str, level: float) -> str:
     if model.failure is not None:
         return "failed"
     found = effect(model, attribute)
-    return Number(found.change, "+.1f").text + "*" * (found.p < alpha) + encoder_mark(model)
+    return Number(found.change, "+.1f").text + "*" * (found.p < level) + encoder_mark(model)
 
 
 def _mean(values: Sequence[float], spec: str) -> Number:
@@ -104,13 +115,13 @@ def study_summary(results: StudyResults) -> str:
     for condition in conditions(results):
         rows.append([condition.name + "!" * any(map(encoder_mark, condition.finished)), condition.seeds])
         for name in names:
-            default, change = _ours(condition, name, results.alpha)
+            default, change = _ours(results, condition, name)
             marked = ("-" if math.isnan(change.value) else f"{change.value:+.1f}") + (change.marks or " ")
             rows[-1] += [default, marked, _paper(condition, name)[1]]
     header = ["condition", "seeds", *(title for name in names for title in (f"{name} %", "ctxaug ", "paper"))]
     notes = [
         "ctxaug: the change in points. paper: Kew and Sennrich's change, on their own data and scale.",
-        f"* p < {results.alpha:g} for every trained seed.",
+        f"* {_mean_rule(results)}.",
     ]
     for model in results.models:
         if model.failure is not None:
@@ -175,7 +186,7 @@ def _title(metric: str) -> str:
 
 
 def models_table(results: StudyResults) -> Table:
-    names = attributes(results)
+    names, level = attributes(results), seed_level(results)
     rows: list[list[Cell]] = []
     csv_rows: list[list[Cell]] = []
     for condition in conditions(results):
@@ -186,7 +197,7 @@ def models_table(results: StudyResults) -> Table:
             cells = [Number(min(perplexities, default=math.nan), ".2f"), Number(gain, ".3f")]
             p_values = [effect(model, name).p for name in names]
             for name, p in zip(names, p_values, strict=True):
-                cells += [_rate(model, PLAIN, name), replace(_rate(model, name, name), marks="*" * (p < results.alpha))]
+                cells += [_rate(model, PLAIN, name), replace(_rate(model, name, name), marks="*" * (p < level))]
             linked = Link(status, model.report) if model.report else status
             rows.append([condition.title + encoder_mark(model), str(model.seed), linked, *cells])
             uses_encoder = "" if model.uses_encoder is None else str(model.uses_encoder).lower()
@@ -199,7 +210,7 @@ def models_table(results: StudyResults) -> Table:
     caption = (
         "Each model's best validation perplexity in fine-tuning, the encoder gain of its best pre-trained checkpoint"
         " in nats a token, and its rates as mean ± sample standard deviation over decoding seeds."
-        f" * p < {results.alpha:g} by a two-tailed t-test.{encoder_note(results)}"
+        f" * By a two-tailed t-test, {_seed_rule(results)}.{encoder_note(results)}"
     )
     csv_table = Table("", [*csv_header, *(f"{name}_p" for name in names)], csv_rows)
     return Table(caption, header, rows, label_columns=3, csv_table=csv_table)

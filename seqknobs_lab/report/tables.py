@@ -24,7 +24,8 @@ class Number:
 
     @property
     def spread(self) -> str:
-        return "" if self.sd is None or math.isnan(self.sd) else f"± {self.sd:{self.spec.lstrip('+')}}"
+        """Nothing for one run, or for runs that agree."""
+        return "" if not self.sd or math.isnan(self.sd) else f"± {self.sd:{self.spec.lstrip('+')}}"
 
 
 class Link(str):
