@@ -18,7 +18,7 @@ from datamodules.topical_chat import CLONE_FOLDERS, TopicalChat, clone_splits
 from seqknobs.errors import InputError
 from seqknobs.examples import Example, given, split_speaker
 from seqknobs.files import read_records
-from seqknobs.sentences import is_question, split_sentences
+from seqknobs.sentences import clean_questions
 from seqknobs.trained_on import keys_in, record_of
 
 log = logging.getLogger("seqknobs")
@@ -111,8 +111,8 @@ class Splits:
             if with_history:
                 texts += (split_speaker(turn)[1] for turn in example.turns or ())
             texts.append(example.target or "")
-        sentences = dict.fromkeys(sentence for text in dict.fromkeys(texts) for sentence in split_sentences(text))
-        return [text for text in sentences if is_question(text) and len(text.split()) >= _SHORTEST_QUESTION]
+        found = dict.fromkeys(question for text in dict.fromkeys(texts) for question in clean_questions(text))
+        return [question for question in found if len(question.split()) >= _SHORTEST_QUESTION]
 
     def _load(self, split: str) -> tuple[list[Example], str]:
         name = self._resolve(split)

@@ -5,6 +5,7 @@ import hashlib
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -91,7 +92,7 @@ class Example:
         Saved models hold these keys, so the way to compute them has to stay as it is.
         """
         texts = (self.source or {}).values() if self.turns is None else [" \0 ".join([self.knowledge, *self.turns])]
-        words = " ".join(" ".join(texts).split())
+        words = " ".join(unicodedata.normalize("NFC", " ".join(texts)).split())
         return base64.b64encode(hashlib.blake2b(words.encode()).digest()[:6]).decode()
 
     def references(self) -> dict[str, Any]:

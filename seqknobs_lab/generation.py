@@ -23,7 +23,7 @@ from seqknobs.knobs import PRETRAINED
 from seqknobs.metrics import Metric, Responses
 from seqknobs_lab.pieces import Pieces, digest_of_model
 from seqknobs_lab.processes import Processes
-from seqknobs_lab.results import AttentionMap, Run
+from seqknobs_lab.results import AttentionMap, Run, tokenization_of
 from seqknobs_lab.selection import Means
 from seqknobs_lab.settings import Setting, seeds_that_matter
 from seqknobs_lab.terminal import one_line
@@ -31,7 +31,17 @@ from seqknobs_lab.terminal import one_line
 log = logging.getLogger("seqknobs")
 
 _MAPPED_CONTEXTS, _MAPPED_SETTINGS, _LISTED_PHRASES = 3, 8, 20
-_LIBRARIES = ("seqknobs", "torch", "transformers", "tokenizers", "sacrebleu", "rouge-score", "nltk", "bert-score")
+_LIBRARIES = (
+    "seqknobs",
+    "torch",
+    "transformers",
+    "tokenizers",
+    "sacrebleu",
+    "sacremoses",
+    "rouge-score",
+    "nltk",
+    "bert-score",
+)
 
 
 @dataclass
@@ -162,10 +172,11 @@ class Generator:
 
 def measure(runs: Sequence[Run], metrics: Sequence[Metric], processes: Processes) -> None:
     """A process takes whole metrics, so that a judge still sees each distinct text once."""
+    tokenization = tokenization_of(runs)
 
     def tallies(metric: Metric) -> list[np.ndarray]:
         shown = tqdm(runs, f"Measuring {metric.name}", delay=2, leave=False)
-        return [metric.tally(_responses(run)) for run in shown]
+        return [metric.tally(_responses(run, tokenization)) for run in shown]
 
     for metric, found in zip(metrics, processes.map(tallies, metrics), strict=True):
         for run, tally in zip(runs, found, strict=True):
@@ -193,10 +204,10 @@ def _unfinished(lengths: dict[str, list[int]], limit: int) -> list[str]:
     return [f"Responses that reached the limit of {limit:,} tokens (`max_new_tokens`): {listed}."] * bool(listed)
 
 
-def _responses(run: Run) -> Responses:
+def _responses(run: Run, tokenization: str) -> Responses:
     knowledge = [unless_blank(example.knowledge) for example in run.examples]
     log_probs = run.target_log_probs or [None] * len(knowledge)
-    return Responses(run.responses, [example.target for example in run.examples], knowledge, log_probs)
+    return Responses(run.responses, [example.target for example in run.examples], knowledge, log_probs, tokenization)
 
 
 def _lenders(knobs: Knobs, steerer: Steerer) -> list[str]:

@@ -76,7 +76,7 @@ def test_predict(config, model, many_questions, tmp_path):
 @shipped("evaluate")
 def test_evaluate(config, model, many_questions, tmp_path, request):
     given = yaml.safe_load((ROOT / config).read_text())
-    if any(str(name).startswith("meteor") for name in given.get("metrics", ())):
+    if any(name.startswith("meteor") for name in given.get("metrics", ())):
         request.getfixturevalue("real_data")  # which brings WordNet
     paths = [f"--paths.{n}={many_questions / 'squad.txt' if n == 'squad' else model}" for n in given.get("paths", ())]
     small = ["--limit=2", "--seeds=[0]", "--decoding.max_new_tokens=4", *["--select.limit=2"] * ("select" in given)]

@@ -147,7 +147,9 @@ def test_a_sweep_sees_overlap_under_other_ids(tiny, tmp_path):
 
 def test_conversations_are_recovered_from_overlapping_turns(tmp_path):
     path = write_lines(tmp_path / "data/test_freq.json", list(prepared(10, 9))[::-1])
-    responses = write_lines(tmp_path / "responses.jsonl", [{"response": "a"}] * 40)
+    responses = write_lines(
+        tmp_path / "responses.jsonl", [{"response": "a", "id": e.id} for e in Splits(path).read("test")]
+    )
     (found,) = evaluate(tmp_path / "out", "--responses", responses, "--data", path.parent, "--metrics=[length]").runs
     assert "from 10 conversations" in (tmp_path / "out/report.html").read_text()
     assert len({(example.conversation, example.target.split()[1]) for example in found.examples}) == 10

@@ -21,7 +21,6 @@ settings:
       - {model: ft4, part: self_attention, weight: 0.2}
       - {model: pretrained, part: self_attention, weight: 0.2}
   linear decay: {self_bias: [true, 4]}
-metrics:
-  - ppl_r
-  - {class_path: seqknobs.metrics.Perplexity, init_args: {model: openai-community/gpt2}}
+metrics: [ppl_r, ppl_gpt2]
+costs: [ppl_gpt2]
 alpha: 0.001
