@@ -6,7 +6,6 @@ from pathlib import Path
 
 from torch.utils.tensorboard import SummaryWriter
 
-from lightning_modules.folders import run_folder  # noqa: F401
 from seqknobs.checkpoint import Checkpoint
 
 
