@@ -8,7 +8,6 @@ import torch
 from lightning import LightningDataModule, Trainer
 from torch import Tensor
 
-from datamodules.conversations import with_conversations
 from datamodules.loader import Lesson, Loader, TrainingLoader, batch_count, own_share, shuffled
 from datamodules.splits import Splits, overlap_note, spread
 from seqknobs import InputError
@@ -126,7 +125,7 @@ class DialogueData(LightningDataModule):
         module, name = self.module, self.names[stage]
         paths = [str(self.trainer.ckpt_path or member.pretrained) for member in module.members]
         splits = self.splits.unseen_by({p: b.trained_on for p, b in zip(paths, module.blueprints, strict=True)})
-        self._reported[stage] = spread(with_conversations(splits.read(name)), self.limit)
+        self._reported[stage] = splits.reported(name, self.limit)
         for note in splits.training_notes(name, self._reported[stage]):
             log.warning(note)
         return self._encoded(stage)

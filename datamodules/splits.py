@@ -36,6 +36,7 @@ class Splits:
         self._origin = "Topical-Chat" if root is None else str(root)
         self._source = _source_at(root)
         self._loaded: dict[str, tuple[list[Example], str]] = {}
+        self._grouped: dict[str, list[Example]] = {}
         self._trained: set[str] = set()
         self._unrecorded: list[str] = []
 
@@ -44,8 +45,12 @@ class Splits:
 
     def reported(self, pattern: str, limit: int | None = None, skip_closing_turns: int = 0) -> list[Example]:
         """The examples to report on, each with its conversation where the turns show it."""
-        splits = (with_conversations(self.read(name)) for name in self.matching(pattern))
-        return [e for split in splits for e in spread(without_closing_turns(split, skip_closing_turns), limit)]
+        examples = []
+        for name in self.matching(pattern):
+            if name not in self._grouped:
+                self._grouped[name] = with_conversations(self.read(name))
+            examples += spread(without_closing_turns(self._grouped[name], skip_closing_turns), limit)
+        return examples
 
     def unseen_by(self, models: Mapping[str, str | None]) -> "Splits":
         """This data for reporting on `models`, which maps their paths to their `Blueprint.trained_on`.
@@ -58,6 +63,7 @@ class Splits:
         view._unrecorded = [model for model, record in records.items() if record is None and not self._trained]
         if one_file and view._trained != self._trained:
             view._loaded = {name: loaded for name, loaded in self._loaded.items() if name == "train"}
+            view._grouped = {}
         return view
 
     def after_training(self) -> "Splits":
@@ -79,8 +85,12 @@ class Splits:
         """What the reader of a report on `examples`, from the splits `pattern`, has to know about training data."""
         trained, where, notes = self._trained, "the model's training data", []
         if isinstance(self._source, _OneFile):
-            if "test" in (names := self.matching(pattern)) and self.read("test") != self._source.examples:
-                notes.append(f"The split {self.describe('test')}. It includes the validation examples.")
+            names, whole = self.matching(pattern), len(self._source.examples)
+            if "test" in names and (left_out := whole - len(self.read("test"))):
+                notes.append(
+                    f"Left out {left_out:,} of the {whole:,} examples of {self._origin}, which the model trained on. "
+                    "The rest include any that it was validated on."
+                )
             for model in self._unrecorded if {"test", "all"} & set(names) else ():
                 notes.append(
                     f"{model} was saved with no record of its training data, and its run's config.yaml or data is "

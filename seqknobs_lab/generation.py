@@ -21,6 +21,7 @@ from seqknobs.devices import float_dtype
 from seqknobs.examples import Example, unless_blank
 from seqknobs.knobs import PRETRAINED
 from seqknobs.metrics import Metric, Responses
+from seqknobs.metrics.tokens import Tokenization
 from seqknobs_lab.pieces import Pieces, digest_of_model
 from seqknobs_lab.processes import Processes
 from seqknobs_lab.results import AttentionMap, Run, tokenization_of
@@ -204,7 +205,7 @@ def _unfinished(lengths: dict[str, list[int]], limit: int) -> list[str]:
     return [f"Responses that reached the limit of {limit:,} tokens (`max_new_tokens`): {listed}."] * bool(listed)
 
 
-def _responses(run: Run, tokenization: str) -> Responses:
+def _responses(run: Run, tokenization: Tokenization) -> Responses:
     knowledge = [unless_blank(example.knowledge) for example in run.examples]
     log_probs = run.target_log_probs or [None] * len(knowledge)
     return Responses(run.responses, [example.target for example in run.examples], knowledge, log_probs, tokenization)

@@ -51,7 +51,7 @@ def trained(tiny, one_file, tmp_path_factory):
 def test_evaluate_leaves_out_what_the_model_trained_on(trained, one_file, held_out, tiny, tmp_path):
     model = shutil.copytree(trained / "export", tmp_path / "moved")
     assert reported(tmp_path / "out", "--model", model, "--data", one_file) == held_out and len(held_out) == 3
-    assert "less the 27 that the model trained on" in (tmp_path / "out/report.html").read_text()
+    assert "Left out 27 of the 30 examples" in (tmp_path / "out/report.html").read_text()
     assert len(reported(tmp_path / "out", "--model", model, "--data", one_file, "--split=train")) == 27
     stranger = ["--model", tiny("bart", layers=1), "--layout=kew2023", "--data", one_file]
     assert len(reported(tmp_path / "out", *stranger)) == 30
