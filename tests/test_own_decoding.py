@@ -53,8 +53,7 @@ def their_ids(folder, sources=SOURCES, **options):
 
 
 def our_ids(name):
-    steerer = Steerer.load(name, device="cpu")
-    return steerer.run(EXAMPLES, [(Knobs(), 0)], steerer.decoding)[0].ids
+    return Steerer.load(name, device="cpu").run(EXAMPLES, [(Knobs(), 0)], DecodingChanges())[0].ids
 
 
 @pytest.mark.parametrize(
@@ -71,10 +70,11 @@ def test_an_unusual_generation_config_gives_transformers_tokens_and_so_does_its_
     # Bans matter only if they hit what the model would otherwise write.
     free = their_ids(configured(source, tmp_path / "model", settings | {"bad_words_ids": bad_words}, file))
     begin = 1 if "forced_bos_token_id" in settings else 0
+    longest = max(free, key=len)
     settings = settings | {
-        "bad_words_ids": [*bad_words, free[0][2:4]],
-        "suppress_tokens": [free[1][3]],
-        "begin_suppress_tokens": [free[2][begin]],
+        "bad_words_ids": [*bad_words, longest[1:3]],
+        "suppress_tokens": [longest[-2]],
+        "begin_suppress_tokens": [free[0][begin]],
     }
     folder, name = (
         configured(source, tmp_path / "model", settings, file),
@@ -123,12 +123,20 @@ def test_a_bart_that_forces_no_bos_gets_none_but_its_labels_keep_theirs(tiny, tm
     assert max(map(len, trained)) <= 6  # It inherited the length.
 
 
+@pytest.mark.parametrize("settings", [{}, {"num_beams": 3, "forced_bos_token_id": 0, "forced_eos_token_id": 2}])
+def test_with_no_length_a_response_runs_to_its_eos(tiny, settings, tmp_path):
+    folder = configured(tiny("bart", layers=2), tmp_path, settings | {"min_new_tokens": 45, "no_repeat_ngram_size": 1})
+    ids = our_ids(folder)
+    assert ids == their_ids(folder, max_new_tokens=250)
+    assert all(len(row) > 45 and row[-1] == 2 for row in ids)
+
+
 def test_a_config_that_samples_has_transformers_top_k(tiny, tmp_path):
     folder = configured(tiny("bart", layers=2), tmp_path, {"do_sample": True, "temperature": 9.0, "max_length": 2})
     inputs = transformers.AutoTokenizer.from_pretrained(folder)(SOURCES[0], return_tensors="pt")
     scores = theirs(folder).generate(**inputs, output_scores=True, return_dict_in_generate=True).scores[0][0]
     steerer = Steerer.load(folder, device="cpu")
-    (outcome,) = steerer.run([EXAMPLES[0] | {"id": n} for n in range(600)], [(Knobs(), 0)], steerer.decoding)
+    (outcome,) = steerer.run([EXAMPLES[0] | {"id": n} for n in range(600)], [(Knobs(), 0)], DecodingChanges())
     assert {ids[0] for ids in outcome.ids} == set(torch.where(scores.isfinite())[0].tolist())
 
 
@@ -174,7 +182,7 @@ def test_a_model_whose_config_we_cannot_follow_trains_scores_and_takes_a_preset(
 
 def test_the_decoding_of_training_is_saved_inherited_and_changed_one_value_at_a_time(tiny, tmp_path):
     start = configured(tiny("bart", layers=2), tmp_path / "model", {"num_beams": 2, "min_length": 61})
-    data = write_lines(tmp_path / "data.jsonl", documents(20))
+    data = write_lines(tmp_path / "data.jsonl", documents(20, 1))
     run = fit(tmp_path / "run", start, data, "--trainer.max_steps=1", "--model.decoding.max_new_tokens=64")
     best, export = run / "checkpoints/best.ckpt", run / "export"
     expected = their_ids(export, num_beams=2, min_new_tokens=60, max_new_tokens=64, do_sample=False)
