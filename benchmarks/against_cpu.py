@@ -10,7 +10,7 @@ from benchmarks import fitting, training, workloads
 from benchmarks.contenders import Job
 from benchmarks.measuring import isolated
 from benchmarks.options import Options
-from seqknobs import Knobs, Steerer
+from seqknobs import Knobs, Steerer, graph_cache
 
 _CONTEXTS, _STEPS = 6, 6
 _BFLOAT16_NATS = 0.2
@@ -19,10 +19,11 @@ _BFLOAT16_NATS = 0.2
 def checks(options: Options) -> dict[str, Callable[[], str]]:
     """Each runs in a process of its own."""
     found: dict[str, Callable[[], str]] = {}
-    for model, layout in (("BART-base", "kew2023"), ("T5-small", "plain")):
+    for model, layout in (("BART-base", "kew2023"), ("T5-small", "plain"), ("mini", "kew2023")):
         jobs = {name: workloads.job(options, model, name, _CONTEXTS, layout) for name in workloads.DECODINGS}
         arguments = workloads.source(options, model), layout, options.device, workloads.bias_and_code(options), jobs
-        found[f"{model}, {layout}: decoding and scores"] = partial(isolated, _generation, *arguments)
+        label = f"{model}, {layout}: decoding and scores" + ", compiled" * (compiled := model == "mini")
+        found[label] = partial(isolated, _generation, *arguments, compiled)
     mini = training.flags(options, "mini")
     runs = {
         "mini pre-training": mini,
@@ -33,7 +34,10 @@ def checks(options: Options) -> dict[str, Callable[[], str]]:
     return found | {label: partial(isolated, _training, flags, options.device) for label, flags in runs.items()}
 
 
-def _generation(source: str, layout: str, device: str, knobs: Knobs, jobs: dict[str, Job]) -> str:
+def _generation(source: str, layout: str, device: str, knobs: Knobs, jobs: dict[str, Job], compiled: bool) -> str:
+    if compiled:  # Each kind of search is compiled by itself, and these two have all the code of the others.
+        graph_cache.COMPILE_FROM_STEPS, jobs = 0, {name: jobs[name] for name in ("nucleus", "beam sampling")}
+    torch.set_num_threads(2)  # Many other processes are at work.
     cpu, ours, half = (
         Steerer.load(source, layout, *how) for how in (("cpu", "float32"), (device, "float32"), (device, "bfloat16"))
     )
@@ -51,6 +55,7 @@ def _generation(source: str, layout: str, device: str, knobs: Knobs, jobs: dict[
 
 
 def _training(flags: list[str], device: str) -> str:
+    torch.set_num_threads(2)
     flags = [*flags, "--model.dropout=0", "--data.batch_size=2", "--trainer.precision=32-true"]
     clock = {"steps": _STEPS, "launch": 0.0, "rounds": 1}
     expected = fitting.ours([*flags, "--trainer.strategy=auto"], "cpu", clock).output.losses

@@ -1,5 +1,6 @@
 """The generators that are compared. Each imports its own libraries, so that its process holds no others."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -31,8 +32,10 @@ class Job:
 def seqknobs(
     model: str, device: str, dtype: str, knobs: "Knobs | None", batch_size: int, layout: str = LAYOUT
 ) -> Callable[[Job], list[str]]:
-    from seqknobs import Steerer
+    """On a GPU, a batch stands for a long job, whose step is compiled, and one context for a short job."""
+    from seqknobs import Steerer, graph_cache
 
+    graph_cache.COMPILE_FROM_STEPS = 0 if batch_size > 1 else sys.maxsize
     steerer = Steerer.load(model, layout, device, dtype)
     return lambda job: steerer.generate(job.examples, knobs, job.decoding, batch_size=batch_size)
 

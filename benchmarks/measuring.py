@@ -121,7 +121,8 @@ def _measure(
     call = start()
     start_up, first_call, times = time.time() - launch, timed(call, warm_up)[1], list[float]()
     turns.take_turn()
-    while not times or sum(times) < seconds:
+    # On a GPU, the second call may still record graphs.
+    while len(times) < (2 if device == "cuda" else 1) or sum(times) < seconds:
         output, taken = timed(call, work)
         times.append(taken)
     measured = Measurement(min(times) / units, peak_memory(device), start_up, first_call, output)

@@ -8,7 +8,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Hashable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -70,17 +70,18 @@ class Failed(str):
 def run_all(tasks: Mapping[Hashable, Task], folder: Path, jobs: int, patience: int) -> dict[Hashable, Any]:
     """A task starts one process. One that ran out of memory beside the others is tried again alone."""
     with turns.shared(folder, patience), ThreadPoolExecutor(jobs) as threads:
-        results = tqdm(threads.map(_attempt, tasks.items()), "Measuring", len(tasks), leave=False)
-        found = dict(zip(tasks, results, strict=True))
+        futures = {key: threads.submit(_attempt, key, task) for key, task in tasks.items()}
+        list(tqdm(as_completed(futures.values()), "Measuring", len(tasks), leave=False, disable=None))
+        found = {key: future.result() for key, future in futures.items()}
         crowded = [key for key, result in found.items() if isinstance(result, Failed) and OUT_OF_MEMORY in result]
-        return found | {key: _attempt((key, tasks[key])) for key in crowded}
+        return found | {key: _attempt(key, tasks[key]) for key in crowded}
 
 
-def _attempt(entry: tuple[Hashable, Task]) -> Any:
+def _attempt(key: Hashable, task: Task) -> Any:
     try:
-        return entry[1]()
+        return task()
     except Failure as failure:
-        print(f"\n{entry[0]} failed. {failure}", file=sys.stderr)
+        print(f"\n{key} failed. {failure}", file=sys.stderr)
         reason = OUT_OF_MEMORY if OUT_OF_MEMORY in str(failure) else str(failure).strip().splitlines()[-1][:200]
         return Failed(f"**failed**: {reason}")
 

@@ -16,6 +16,7 @@ from benchmarks.measuring import isolated
 from benchmarks.options import Options
 from benchmarks.tables import Table, verdict
 from benchmarks.turns import take_turn
+from seqknobs import graph_cache
 from seqknobs.files import write_records
 from seqknobs.metrics import metric
 from seqknobs_lab.shipped import ROOT
@@ -68,6 +69,7 @@ def _project(options: Options, mini: str) -> Forecast:
     flags += [f"--corpus={books}", "--pretrain.held_out=0.2", f"--data={folder}", f"--accelerator={options.device}"]
     flags = ["study", *flags, *_TINY * options.tiny, "--out=out", "--dry_run=true"]
     if options.gpu:
+        graph_cache.COMPILE_FROM_STEPS = 0  # as it is for all but the start of the study
         run([*flags, "--finetune.limit=2000", "--finetune.epochs=900", "--evaluate.limit=500"])  # to compile
     take_turn()
     return run(flags)

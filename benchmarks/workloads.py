@@ -108,6 +108,7 @@ def source(options: Options, model: str) -> str:
     if not is_random(options, model):
         return (_PUBLISHED | options.models)[model]
     from transformers import AutoConfig, AutoModelForSeq2SeqLM, PreTrainedTokenizerFast, set_seed
+    from transformers.utils.logging import disable_progress_bar
 
     sizes = _TINY[SIZES[model]["model_type"]] if options.tiny else SIZES[model]
     folder, vocabulary = options.scratch / model, _vocabulary(options, sizes["vocab_size"])
@@ -117,6 +118,7 @@ def source(options: Options, model: str) -> str:
         "decoder_start_token_id": vocabulary.eos,
     }
     set_seed(0)
+    disable_progress_bar()
     with quiet_transformers():
         made = AutoModelForSeq2SeqLM.from_config(AutoConfig.for_model(**sizes, **controls))
         _sharpen(made)

@@ -18,6 +18,7 @@ import numpy as np
 from tqdm import tqdm
 
 from datamodules.books import Source, clean
+from seqknobs.characters import check_inputs
 from seqknobs.errors import InputError
 from seqknobs.files import cache_folder, make_once, read_json, read_text, turn_to_make, write_text
 from seqknobs.scratch import scratch_folder, writing
@@ -34,6 +35,7 @@ _VERSION = 1  # Raise it with any change to packing, so that older caches are no
 _CLEANING_VERSION = 2  # Raise it with any change to cleaning. A corpus whose clean text stays the same keeps its key.
 _CHUNK_CHARACTERS = 500_000
 _SAMPLE_CHARACTERS = 10_000_000
+_CHECKED_CHARACTERS = 200_000
 
 
 class Split:
@@ -183,11 +185,20 @@ def _last_held_out(name: str, hashes: np.ndarray, held_out: int | float) -> int:
 
 
 def _vocabulary(chunks: list[tuple[Path, np.ndarray]], stride: int, settings: _Settings) -> dict[str, Any]:
+    samples = list(_on_all_cores(_sample_chunk, ((*chunk, stride) for chunk in chunks)))
     if not isinstance(settings.vocabulary, int):
+        _check_characters(Vocabulary(**settings.vocabulary), samples)
         return settings.vocabulary
-    samples = _on_all_cores(_sample_chunk, ((*chunk, stride) for chunk in chunks))
     # Merged spans have a token between them, so even the most that a block can hold get a sentinel each.
-    return Vocabulary.train(list(samples), settings.vocabulary, sentinels=settings.block_tokens // 2).describe()
+    return Vocabulary.train(samples, settings.vocabulary, sentinels=settings.block_tokens // 2).describe()
+
+
+def _check_characters(vocabulary: Vocabulary, samples: list[str]) -> None:
+    """A model would otherwise learn to write its unknown token."""
+    words = [word for sample in samples for word in sample[: _CHECKED_CHARACTERS // len(samples) + 1].split()]
+    if unknown := check_inputs(vocabulary, [("A sample of the corpus", words)]):
+        share = unknown / sum(map(len, words))
+        logger.warning("About %.2g%% of the corpus's characters are not in the model's vocabulary.", 100 * share)
 
 
 def _write_blocks(

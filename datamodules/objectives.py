@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from datamodules.noise import ABSENT, Blocks, Spans, choose_spans, close_gaps, interleave, permute_sentences
+from seqknobs.classes import import_class
 from seqknobs.errors import InputError
 from seqknobs.vocabulary import Vocabulary
 
@@ -247,11 +248,15 @@ OBJECTIVES: dict[str, Objective] = {
 
 
 def objective(spec: str | Mapping[str, float] | Objective) -> Objective:
-    """The objective with a name, or the mixture that maps names to weights."""
+    """The objective with a name or a dotted path, or the mixture that maps names to weights."""
     if isinstance(spec, Objective):
         return spec
     if isinstance(spec, Mapping):
         return Mixture(tuple(objective(name) for name in spec), tuple(spec.values()))
+    if isinstance(spec, str) and "." in spec:
+        if not (isinstance(kind := import_class(spec), type) and issubclass(kind, Objective)):
+            raise InputError(f"{spec} is not a subclass of datamodules.objectives.Objective.")
+        return kind()
     if not isinstance(spec, str) or spec not in OBJECTIVES:
         raise InputError(f"Unknown objective {spec!r}. Choose from {', '.join(OBJECTIVES)}, or map names to weights.")
     return OBJECTIVES[spec]

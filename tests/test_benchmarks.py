@@ -1,10 +1,16 @@
+import os
+import re
+import subprocess
 import sys
+import time
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
 from benchmarks.measuring import Failure, Measurement, isolated, measure_process
 from benchmarks.tables import Comparison
+from benchmarks.turns import take_turn
 
 
 def test_the_ratio_is_to_the_fastest_relevant_peer(capsys):
@@ -32,3 +38,30 @@ def test_peak_memory_is_the_process_s_own():
 def test_a_process_s_error_comes_back():
     with pytest.raises(Failure, match="invalid literal"):
         isolated(int, "many")
+
+
+def busy(seconds):
+    """When its turn began and ended."""
+    take_turn()
+    start = time.time()
+    time.sleep(seconds)
+    return start, time.time()
+
+
+def test_a_failure_or_a_hang_costs_one_row_and_the_others_are_timed_alone(tmp_path):
+    from benchmarks import quick  # Not at the top: the processes import this file, and would wait for torch.
+
+    calls = {"error": (int, "many"), "crash": (os._exit, 1), "hangs early": (time.sleep, 99), "hangs late": (busy, 99)}
+    calls |= {"first": (busy, 0.2), "second": (busy, 0.2)}
+    found = quick.run_all({name: partial(isolated, *call) for name, call in calls.items()}, tmp_path, 6, patience=2)
+    assert [name for name, result in found.items() if isinstance(result, quick.Failed)] == list(calls)[:4]
+    assert "invalid literal" in found["error"]
+    earlier, later = sorted([found["first"], found["second"]])
+    assert earlier[1] <= later[0]
+
+
+def test_a_rehearsal_prints_a_ratio_with_its_kernels():
+    command = [sys.executable, "-m", "benchmarks.quick", "--device=cpu", "--match", "mini, beam sampling"]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert re.search(r"\| mini, beam sampling, .*\| transformers \| [\d.]+× \| 20×", printed)
+    assert len(re.findall(r"% .* ms .* × ", printed)) == 10

@@ -76,6 +76,19 @@ def test_a_public_checkpoint_goes_on_with_its_own_vocabulary(tiny, tmp_path, fam
     assert not torch.equal(before.model.embedding.weight, after.model.embedding.weight)
 
 
+def test_a_corpus_that_the_vocabulary_cannot_read_is_refused(tiny, tmp_path):
+    for n in range(4):
+        (tmp_path / f"{n}.txt").write_text(f"第{'一二三四'[n]}只狐狸跑过了安静的森林。它在河边停下来喝水。\n" * 40)
+    options = [f"--model.pretrained={tiny('t5')}", f"--data.root={tmp_path}", "--data.objective=ps"]
+    with pytest.raises(SystemExit, match="not in the model's vocabulary"):
+        pretrain(tmp_path / "runs", *options)
+
+
+def test_an_objective_is_found_by_its_dotted_path(tmp_path):
+    by_path = pretrain(tmp_path / "path", "--data.objective=datamodules.objectives.FullInfilling")
+    assert_same_weights(by_path, pretrain(tmp_path, "--data.objective=si_fr"), atol=0)
+
+
 def test_encoder_gain_is_zero_for_a_model_that_cannot_see_its_input(tmp_path):
     start = storage.load(pretrain(tmp_path / "pre", "--trainer.max_steps=20") / "export")
     for layer in start.model.decoder.layers:
@@ -173,6 +186,7 @@ def test_the_replayed_step_equals_the_eager_one_without_a_gpu(tiny, data, tmp_pa
             '--data.objective={"class_path": "datamodules.objectives.FullInfilling", "init_args": {"ratio": 3}}',
             "`ratio`",
         ),
+        ("--data.objective=pathlib.Path", "not a subclass"),
         ("--data.root=EMPTY", "is empty"),
         ("--data.block_tokens=300", "256 positions"),
         (members({"name": "a"}, {"name": "a"}), "different names"),

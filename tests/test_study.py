@@ -1,18 +1,28 @@
 """`seqknobs study`, scaled down."""
 
+import errno
+import os
 import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 import torch
 import yaml
+from lightning.fabric.accelerators import CPUAccelerator
 
+from datamodules.splits import Splits
 from lightning_modules import Denoiser
 from lightning_modules.learner import Learner
+from seqknobs.files import read_json, read_records
+from seqknobs_lab.arguments import parse
 from seqknobs_lab.main import run
 from seqknobs_lab.shipped import ROOT
+from seqknobs_lab.study import runner
+from seqknobs_lab.study.config import Study
+from tests.tiny import dialogues, write_lines
 
 SMALL = [
     *("--corpus=sample/books", "--data=sample", "--accelerator=cpu", "--devices=1", "--seeds=[0]"),
@@ -40,6 +50,12 @@ def tables(out):
 
 def results(out):
     return {path.parent.relative_to(out): path.read_text() for path in out.glob("*/*/result.json")}
+
+
+@pytest.fixture(autouse=True)
+def untimed(monkeypatch):
+    """Here a dry run only lists its jobs. test_study_forecast.py has the rest."""
+    monkeypatch.setattr(runner, "forecast", lambda *_: "")
 
 
 @pytest.fixture(scope="module")
@@ -134,6 +150,47 @@ def test_shipped_configs(config, tiny, tmp_path):
     models = study(tmp_path, *options, f"--conditions={yaml.safe_dump(kept, sort_keys=False)}").models
     assert [model.condition for model in models] == list(kept)
     assert all(len(model.values["questions"]["question_rate"]) == 2 for model in models)
+
+
+def test_the_studies_of_the_papers_experiment_fine_tune_at_its_rate():
+    for configs in (["kew2023"], ["small"], ["small", "small_cpu"]):
+        options = [*(f"--config=configs/study/{name}.yaml" for name in configs), "--out=out", "--corpus=books"]
+        assert parse(Study, "study", options).finetune.learning_rate == 6.25e-5  # Kew & Sennrich, Appendix A.2
+
+
+def test_one_file_is_reported_on_only_where_it_was_not_trained_on(tmp_path):
+    examples = [
+        example | {"id": str(n), "target": f"do you like the fox {n} ?"} for n, example in enumerate(dialogues(40))
+    ]
+    data = write_lines(tmp_path / "all.jsonl", examples)
+    options = ["--conditions={no_pt: {}}", *SMALL, f"--data={data}", "--evaluate.limit=null", "--precision=bf16-mixed"]
+    study(tmp_path / "out", *options)
+    (job,) = tmp_path.glob("out/evaluate/*")
+    reported = {record["id"] for _, record in read_records(job / "responses.jsonl")}
+    assert reported and reported.isdisjoint(example.id for example in Splits(data).read("train"))
+    # Evaluation also has the precision of training.
+    assert [model["dtype"] for model in read_json(job / "settings.json")["Models"].values()] == ["torch.bfloat16"]
+
+
+def test_a_study_takes_one_device_unless_it_is_given_more(monkeypatch, tmp_path):
+    monkeypatch.setattr(CPUAccelerator, "auto_device_count", staticmethod(lambda: 8))
+    options = [f"--out={tmp_path}", *(option for option in THREE if not option.startswith("--devices"))]
+    counts = [
+        runner.Runner(parse(Study, "study", [*options, *more])).processes.count for more in ([], ["--devices=auto"])
+    ]
+    assert counts == [1, 8]
+
+
+def test_a_folder_that_cannot_be_written_is_refused_before_training(tmp_path, monkeypatch):
+    def refuse(path, *arguments, **options):
+        if Path(path).is_relative_to(tmp_path) and Path(path) != tmp_path:
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return mkdir(path, *arguments, **options)
+
+    mkdir = os.mkdir
+    monkeypatch.setattr(os, "mkdir", refuse)  # Permissions would not stop a test that runs as root.
+    with pytest.raises(SystemExit, match=f"Cannot write {tmp_path}: Permission denied"):
+        study(tmp_path, *THREE)
 
 
 @pytest.mark.parametrize(
