@@ -19,7 +19,7 @@ from seqknobs_lab.results import Results, Run
 EXAMPLES = 100
 EFFECT = 0.5
 """The share of a steered setting's responses that are chosen to move the metric."""
-SHAPES = {(2, 1): 1000, (2, 5): 1000, (40, 1): 400, (40, 5): 200}
+SHAPES = {(2, 1): 1000, (2, 5): 1000, (40, 1): 200, (40, 5): 100}
 """For each number of settings and of seeds, how many tables are simulated."""
 _WORLDS, _RUNS, _STEERED_RUNS = 5, 400, 10
 _GENERIC = "I did not know that, and it is very interesting."

@@ -13,9 +13,10 @@ _END = re.compile(
 )
 _MARKS = "?？؟\N{GREEK QUESTION MARK}፧‽⁇⁈⁉﹖❓❔"
 # Greek is mostly typed with a semicolon for its question mark, and Armenian puts its own inside a word.
-_QUESTION_MARK = rf"(?:(?<![{_MARKS}])[{_MARKS}]++|;(?<=(?:\p{{Greek}}\p{{M}}*){{2}};)|՞[^։՞]*+)"
+_QUESTION_MARK = rf"(?:[{_MARKS}](?<![{_MARKS}]{{2}})[{_MARKS}]*+|;(?<=(?:\p{{Greek}}\p{{M}}*){{2}};)|՞[^։՞]*+)"
 # What may follow the mark within the sentence: quotes, brackets, emoji, markup, and faces such as :D.
 _TRAILER = r"(?:[:;=]-?[DPpOo3]\b|[^\p{L}\p{N}\s]){0,40}+"
+_ANY_MARK = re.compile(f"[{_MARKS};՞]")
 _QUESTION_END = regex.compile(rf"{_QUESTION_MARK}{_TRAILER}(?<![=/&])(?![a-z0-9]|\w+=)")
 _QUESTION = regex.compile(rf"{_QUESTION_MARK}{_TRAILER}$")
 _SLIP = regex.compile(rf"(?V1)[[!-~]--[?!.;{regex.escape(_CLOSERS)}]][!.{regex.escape(_CLOSERS)}]*$")
@@ -28,12 +29,15 @@ def split_sentences(text: str) -> list[str]:
 
 def split_response(text: str) -> list[str]:
     """For finding questions: a sentence also ends at a question mark that an emoji or any quote follows."""
-    return [piece for sentence in split_sentences(text) for piece in _split(sentence, _QUESTION_END)]
+    sentences = split_sentences(text)
+    if not _ANY_MARK.search(text):
+        return sentences
+    return [piece for sentence in sentences for piece in _split(sentence, _QUESTION_END)]
 
 
 def is_question(sentence: str) -> bool:
     """Whether a sentence ends in a question mark, the proxy of Hazarika et al., §6.2."""
-    return bool(_QUESTION.search(sentence))
+    return bool(_ANY_MARK.search(sentence) and _QUESTION.search(sentence))
 
 
 def clean_questions(text: str) -> list[str]:

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from seqknobs.metrics import Responses, metric
 from seqknobs.metrics.act_rules import dialogue_act
 from seqknobs.metrics.questions import ACTS
-from seqknobs.sentences import split_sentences
+from seqknobs.sentences import split_response
+from seqknobs_lab.shipped import ROOT
 
 # Model-written and model-labelled.
 SENTENCES = {
@@ -83,10 +84,11 @@ def test_accuracy_on_switchboard(real_data):
             true = classes.get(row["tag"])
             if row["split"] == "val" and true and row["text"].endswith("?") == true.endswith("Q"):
                 sizes[true] += 1
-                table[true].update(set(map(dialogue_act, split_sentences(row["text"]))) - {None} or {"Statement"})
+                table[true].update(set(map(dialogue_act, split_response(row["text"]))) - {None} or {"Statement"})
     for true in filter(sizes.get, SWDA_CLASSES):
         shares = (f"{100 * table[true][judged] / sizes[true]:.1f}" for judged in SWDA_CLASSES)
-        print("", true, sizes[true], *shares, "", sep=" | ")
+        print("|", true, "|", row := " | ".join([f"{sizes[true]:,}", *shares]), "|")
+        assert row in (ROOT / "docs/metrics.md").read_text(encoding="utf-8").replace("**", "")
     for true in ("PropQ", "SetQ", "Feedback"):
         assert table[true][true] >= 0.8 * sizes[true] > 0
     for true in SWDA_CLASSES:

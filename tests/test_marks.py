@@ -67,6 +67,14 @@ def test_unique_rate_of_a_few_texts_or_of_texts_repeated_within_a_conversation(t
     assert np.mean([marked("unique_rate", *table.astype(str).tolist(), turns=copies) for table in draws]) <= 0.05
 
 
+def test_settings_that_hardly_vary_do_not_lend_the_others_a_star():
+    """They shrink Tukey's pooled variance, so that it passes a difference that the t-test finds only by chance."""
+    values = np.array([-2, -1, 0, 1, 2])
+    settings = [[["x " * (100 + n)] for n in seeds] for seeds in [values, values + 4, *[values // 3] * 38]]
+    assert marked("length", *settings[:2])
+    assert not marked("length", *settings)
+
+
 def test_a_rare_event_is_no_effect_of_having_more_seeds():
     draws = np.where(np.random.default_rng(0).random((200, 11, 100)) < 0.02, "", "text").tolist()
     assert np.mean([marked("empty_rate", table[:1], table[1:]) for table in draws]) <= 0.05

@@ -37,9 +37,13 @@ class Comparison:
     paired: float = math.nan
     low: float = math.nan
     high: float = math.nan
+    settings: int = 1
+    """How many were tested over seeds."""
 
     def marks(self, alpha: float) -> str:
-        return "*" * (self.t_test < alpha and self.tukey < alpha) + "†" * (self.paired < TABLE_LEVEL)
+        # Tukey's pooled variance is too small if some settings hardly vary, so the t-test allows for their number too.
+        over_seeds = self.tukey < alpha and self.t_test < min(alpha, TABLE_LEVEL / self.settings)
+        return "*" * over_seeds + "†" * (self.paired < TABLE_LEVEL)
 
 
 Comparisons = dict[str, dict[str, Comparison]]
@@ -126,7 +130,8 @@ def _compare_metric(metric: Metric, settings: dict[str, list[Run]], pairing: Pai
         p, low, high = ours.against(baselines[shared.tobytes()], len(paired))
         comparisons[name] = replace(comparisons[name], paired=p, low=low, high=high)
     for name, p in tukey.items():
-        comparisons[name] = replace(comparisons[name], t_test=t_test(values[name], values[baseline]), tukey=p)
+        unpaired = t_test(values[name], values[baseline])
+        comparisons[name] = replace(comparisons[name], t_test=unpaired, tukey=p, settings=len(tukey))
     return comparisons
 
 

@@ -60,8 +60,11 @@ def metrics_table(results: Results, comparisons: Comparisons) -> Table:
     if len(settings) > 1:
         caption += f" Marks compare a setting with the baseline, {results.runs[0].setting}."
         if several_seeds:
+            level = TABLE_LEVEL / max(cell.settings for cells in comparisons.values() for cell in cells.values())
+            stricter = f", and below {level:.2g} by the t-test, which allows for the number of settings"
             caption += (
                 f" * p < {results.alpha:g} over seeds, by both a two-tailed t-test and Tukey's HSD"
+                f"{stricter if level < results.alpha else ''}"
                 " (not tested where the seeds agree or the examples differ)."
             )
         caption += (
