@@ -74,8 +74,8 @@ class CtxAugProbe(Callback):
         self.examples = spread(valid, min(math.ceil(self.share * len(valid)), self.max_contexts or len(valid)))
         self.batch = pl_module.blueprint.encode(self.examples)
         for judge, setting in self.settings.items():
-            for knob, count in setting.examples_missed(self.batch).items():
-                log.warning("Probing %s: the %s misses %d of %d examples.", judge.name, knob, count, len(self.batch))
+            for note in setting.notes(self.batch):
+                log.warning("Probing %s: %s", judge.name, note)
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         self.on_train_batch_end(trainer, pl_module)

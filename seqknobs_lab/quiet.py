@@ -25,11 +25,12 @@ def quieten_lightning() -> None:
 @contextmanager
 def unlogged() -> Iterator[None]:
     """Only errors are logged in the block."""
+    before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
         yield
     finally:
-        logging.disable(logging.NOTSET)
+        logging.disable(before)
 
 
 def _is_useful(record: logging.LogRecord) -> bool:
