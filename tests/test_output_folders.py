@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from seqknobs import Decoding, InputError, storage
+from seqknobs import InputError, storage
 from seqknobs_lab.main import run
 from seqknobs_lab.shipped import ROOT
 from tests.commands import evaluate
@@ -84,9 +84,9 @@ def test_a_study_keeps_the_users_figures(tmp_path):
 def test_an_export_moves_only_an_earlier_export(tiny, tmp_path):
     checkpoint = storage.load(theirs := shutil.copytree(tiny("bart", layers=1), tmp_path / "theirs"))
     for _ in range(2):
-        storage.export(checkpoint, tmp_path / "ours", Decoding())
+        storage.export(checkpoint, tmp_path / "ours")
     add_mine(tmp_path / "ours", ["README.md"])
     for folder in (theirs, tmp_path / "ours"):
         with pytest.raises(InputError, match="is in the way"):
-            storage.export(checkpoint, folder, Decoding())
+            storage.export(checkpoint, folder)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["ours", "ours.earlier-1", "theirs"]
