@@ -228,8 +228,8 @@ class Checkpoint:
     ) -> "Checkpoint":
         """Takes this one's weights over, with the tokens that `layout` and `texts` need, and `variant`'s decoder."""
         old, weights = self.blueprint.with_layout(layout), self.model.state_dict()
-        vocabulary = with_characters(old.text_vocabulary, texts) or old.vocabulary
-        vocabulary = (vocabulary.with_speakers() if old.layout.name == "hazarika2021" else vocabulary).for_labels()
+        spelling = with_characters(old.text_vocabulary, texts) or old.vocabulary
+        vocabulary = (spelling.with_speakers() if old.layout.name == "hazarika2021" else spelling).for_labels()
         sizes = {"vocab_size": len(vocabulary.source), "decoder_vocab_size": len(vocabulary)}
         config = old.config | {key: max(old.config[key], size) for key, size in sizes.items() if key in old.config}
         if old.mini:  # Kew & Sennrich's has activation dropout in fine-tuning only.
@@ -239,9 +239,9 @@ class Checkpoint:
                 raise InputError(f"`dropout` is {dropout}, but must be at least 0 and below 1.")
             config |= {name: dropout for name in config if name.removesuffix("_rate").endswith("dropout")}
         for name in {"embedding.weight", "head.weight", "head.bias"} & weights.keys():
-            weights[name] = _with_new_rows(weights[name], len(old.vocabulary), len(vocabulary))
+            weights[name] = _with_new_rows(weights[name], old.vocabulary, spelling, vocabulary)
         for name in {"source_embedding.weight"} & weights.keys():
-            weights[name] = _with_new_rows(weights[name], len(old.vocabulary.source), len(vocabulary.source))
+            weights[name] = _with_new_rows(weights[name], old.vocabulary.source, spelling.source, vocabulary.source)
 
         if old.variant.cross_attention_layers != "all":
             if variant.cross_attention_layers not in ("all", old.variant.cross_attention_layers):
@@ -264,11 +264,18 @@ class _Uninitialised(TorchFunctionMode):
         return function(*arguments, **options or {})
 
 
-def _with_new_rows(table: Tensor, known: int, needed: int) -> Tensor:
-    """New tokens start near the mean of the known ones, so they take almost no probability from them."""
-    known = min(known, len(table))  # bart-large-cnn's tokenizer has a mask token that its model lacks
+def _with_new_rows(table: Tensor, old: Vocabulary, spelling: Vocabulary, final: Vocabulary) -> Tensor:
+    """Rows for the characters that `spelling` adds to `old`, and for the other tokens that `final` adds.
+
+    Characters start as spread out as the known tokens, since a row near their mean can never give the highest logit.
+    The others are only read, so they do start near the mean, where they take almost no probability.
+    """
+    known, needed = min(len(old), len(table)), len(final)  # bart-large-cnn's tokenizer has a mask that its model lacks
     if needed == known:
         return table
-    old, generator = table[:known], torch.Generator().manual_seed(0)
-    new = old.mean(0) + 0.1 * old.std(0) * torch.randn(needed - known, *table.shape[1:], generator=generator)
-    return torch.cat([old, new, table[needed:]])
+    rows, generator = table[:known], torch.Generator().manual_seed(0)
+    noise = torch.randn(needed - known, *table.shape[1:], generator=generator)
+    new = rows.mean(0) + 0.1 * rows.std(0) * noise
+    characters = slice(len(old) - known, len(spelling) - known)
+    new[characters] = rows.mean(0) + rows.std(0) * noise[characters]
+    return torch.cat([rows, new, table[needed:]])

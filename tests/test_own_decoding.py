@@ -125,9 +125,9 @@ def test_a_bart_that_forces_no_bos_gets_none_but_its_labels_keep_theirs(tiny, tm
 
 @pytest.mark.parametrize("settings", [{}, {"num_beams": 3, "forced_bos_token_id": 0, "forced_eos_token_id": 2}])
 def test_with_no_length_a_response_runs_to_its_eos(tiny, settings, tmp_path):
-    folder = configured(tiny("bart", layers=2), tmp_path, settings | {"min_new_tokens": 45, "no_repeat_ngram_size": 1})
+    folder = configured(tiny("bart", layers=2), tmp_path, settings | {"min_new_tokens": 45, "no_repeat_ngram_size": 2})
     ids = our_ids(folder)
-    assert ids == their_ids(folder, max_new_tokens=250)
+    assert ids == their_ids(folder, max_new_tokens=256)
     assert all(len(row) > 45 and row[-1] == 2 for row in ids)
 
 

@@ -143,11 +143,15 @@ def test_t5_small_learns_to_spell_chinese_and_keeps_its_other_ids():
     english = [{"source": "Translate: <extra_id_0> isn't new.", "target": "Größe"}]
     before = start.blueprint.encode(english)
     dialogue = start.for_training(Layout(), Variant())  # New characters then come after added tokens.
-    trained = dialogue.for_training(Layout("plain"), Variant(), texts=CHINESE).blueprint
+    spelling = dialogue.for_training(Layout("plain"), Variant(), texts=CHINESE)
+    trained, head = spelling.blueprint, spelling.model.head.weight.detach()
     after = trained.encode(english)
     assert torch.equal(before.input_ids, after.input_ids) and torch.equal(before.labels, after.labels)
     assert trained.vocabulary["<speaker2>"] == dialogue.blueprint.vocabulary["<speaker2>"]
     assert trained.vocabulary.decode(trained.vocabulary.encode(CHINESE)) == CHINESE
+    # Some state of the decoder makes each the likeliest. T5's large rows hardly move in training.
+    new = [trained.vocabulary[character] for character in CHINESE[0]]
+    assert ((head[new] - head.mean(0)) @ head.T).argmax(1).tolist() == new
 
 
 @pytest.mark.parametrize("family", ["t5", "marian_separate"])
