@@ -20,7 +20,7 @@ _OFFICIAL_SPLITS = ("train", "valid_freq", "valid_rare", "test_freq", "test_rare
 _HISTORY_TURNS = 5
 _TAGS = {"agent_1": "<speaker1>", "agent_2": "<speaker2>"}
 # Raise this when the same files would give other examples, by a change in sentence splitting too.
-_PREPARATION_VERSION = 1
+_PREPARATION_VERSION = 2
 
 
 class TopicalChat:
@@ -111,7 +111,8 @@ def _prepare(files: _Files) -> list[Example]:
         chosen = [passage for (passage,) in candidates]
     else:
         chosen = knowledge.most_similar([example.target or "" for example in examples], candidates)
-    return [replace(example, knowledge=passage) for example, passage in zip(examples, chosen, strict=True)]
+    grounded = (replace(example, knowledge=passage) for example, passage in zip(examples, chosen, strict=True))
+    return [example for example in grounded if example.target]
 
 
 def _ungrounded_examples(conversation: str, turns: list[Any], place: str) -> Iterator[Example]:

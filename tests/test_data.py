@@ -100,6 +100,13 @@ def test_an_example_is_each_turn_with_five_before_it(tmp_path):
     assert examples[1].turns == (*examples[0].turns[1:], f"<speaker1> {examples[0].target}")
 
 
+def test_a_blank_turn_is_no_target(tmp_path):
+    files = clone_files()
+    files[CONVERSATIONS]["c"]["content"][6]["message"] = " "
+    examples = Splits(write_clone(tmp_path, files, without=[ENRICHED])).read("train")
+    assert [example.id for example in examples] == ["c:5", "c:7", "c:8"]
+
+
 def test_annotations_come_first_and_a_missing_article_is_counted(tmp_path, caplog):
     splits = Splits(write_clone(tmp_path, clone_files()))
     with caplog.at_level(logging.INFO, "seqknobs"):
