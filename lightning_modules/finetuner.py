@@ -109,7 +109,7 @@ class FineTuner(Learner):
         super().on_fit_start()
 
     def data_checksums(self) -> dict[str, str]:
-        checksums = {}
+        checksums: dict[str, str] = {}
         for split in ("train", "valid"):
             examples = self.data.examples(split)
             inputs = ([*(e.turns or ()), *chain(*(e.source or {}).items()), e.knowledge] for e in examples)
