@@ -1,6 +1,7 @@
 """The device and the precision that a user names, and the size of work that suits a CPU."""
 
 import re
+from collections.abc import Iterable
 from typing import Literal
 
 import torch
@@ -72,3 +73,12 @@ def cpu_parts(rows: torch.Tensor, row_bytes: int, most_bytes: int = _PART_BYTES)
     """
     size = max(1, most_bytes // row_bytes if rows.is_cpu else len(rows))
     return [slice(start, start + size) for start in range(0, len(rows), size)]
+
+
+def unpadded_parts(groups: Iterable[tuple[slice, int]], token_bytes: int) -> list[tuple[slice, int]]:
+    """Groups of rows, each with its width, in parts whose results stay small."""
+    parts = []
+    for rows, width in groups:
+        size = max(1, _PART_BYTES // (width * token_bytes))
+        parts += [(slice(start, min(start + size, rows.stop)), width) for start in range(rows.start, rows.stop, size)]
+    return parts

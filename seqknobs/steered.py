@@ -10,13 +10,15 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from seqknobs.devices import cpu_parts
-from seqknobs.model.attention import Context, CrossAttention, KVCache, added
+from seqknobs.batch import HIDDEN
+from seqknobs.devices import unpadded_parts
+from seqknobs.model.attention import Context, CrossAttention, KVCache, LengthGroup, added, length_groups
 from seqknobs.model.state import State
 from seqknobs.model.transformer import Stack, Transformer
 from seqknobs.steering import Biases, Steering
 
 Masks = tuple[Tensor, Tensor | None]  # for cross-attention and for self-attention
+Groups = tuple[LengthGroup, ...]
 SelfAttend = Callable[[Tensor, int, Tensor | None], Tensor]  # takes the input, the layer's number and a bias
 
 # Dropping finished contexts copies the others' keys and values, so it waits until no more than this share is left.
@@ -28,14 +30,14 @@ class DecoderState(State):
     """One decoder's caches, and its keys and values of the contexts in the `crossed` layers."""
 
     def __init__(
-        self, decoder: Stack, crossed: Iterable[int], codes: Tensor | None, encoded: Tensor, rows: int
+        self, decoder: Stack, crossed: Iterable[int], codes: Tensor | None, encoded: Tensor, groups: Groups, rows: int
     ) -> None:
         self.decoder = decoder
         self.caches = [KVCache(layer.self_attention, rows, encoded) for layer in decoder.layers]
         self.keys_values: dict[int, Tensor] = {}
         for n in crossed:
             if attention := decoder.layers[n].cross_attention:
-                self.keys_values[n] = _keys_values(attention, codes, encoded)
+                self.keys_values[n] = _keys_values(attention, codes, encoded, groups)
 
     def self_attention(self, queries: Tensor, keys: Tensor, places: Tensor, seen: Tensor) -> SelfAttend:
         """For one pass through the layers, with the positions of its queries and keys."""
@@ -47,22 +49,24 @@ class DecoderState(State):
 
         return attend
 
-    def layer(
-        self, x: Tensor, n: int, attend_self: Callable[[Tensor], Tensor], mask: Tensor, slots: Tensor | None
-    ) -> Tensor:
-        context = Context(self.keys_values[n], mask, slots) if n in self.keys_values else None
-        return self.decoder.layers[n](x, attend_self, context)
 
-
-def _keys_values(attention: CrossAttention, codes: Tensor | None, encoded: Tensor) -> Tensor:
-    """[2, C, H, S, d], with the codes' before each context's own."""
+def _keys_values(attention: CrossAttention, codes: Tensor | None, encoded: Tensor, groups: Groups) -> Tensor:
+    """[2, C, H, S, d], with the codes' before each context's own. Past the widths of `groups`, it holds nothing."""
     first, heads = 0 if codes is None else codes.shape[1], attention.heads
     whole = encoded.new_empty(2, len(encoded), heads, first + encoded.shape[1], attention.inner // heads)
     if codes is not None:
         whole[:, :, :, :first] = attention.project(codes)
-    for part in cpu_parts(encoded, 2 * attention.inner * encoded.shape[1] * encoded.itemsize):
-        whole[:, part, :, first:] = attention.project(encoded[part])
+    parts = unpadded_parts(groups, 2 * attention.inner * encoded.itemsize) or [(slice(None), whole.shape[3])]
+    for rows, width in parts:
+        whole[:, rows, :, first:width] = attention.project(encoded[rows, : width - first])
     return whole
+
+
+def _among(groups: Groups, kept: Tensor) -> Groups:
+    """The same groups, of only the contexts whose numbers are `kept`."""
+    slices = (slice(*(int((kept < end).sum()) for end in (rows.start, rows.stop))) for rows, _ in groups)
+    pairs = zip(slices, groups, strict=True)
+    return tuple(LengthGroup(rows, group.width) for rows, group in pairs if rows.stop > rows.start)
 
 
 class SteeredDecoder(State):
@@ -88,8 +92,9 @@ class SteeredDecoder(State):
         self.segments = torch.cat([steering.code_segments.expand(len(segments), -1), segments], 1)
         decoders = [(model.decoder, range(len(model.decoder.layers)))]
         decoders += [(mixed.decoder, mixed.layers if mixed.part == "layer" else ()) for mixed in self.tables.mixed]
+        self.groups = length_groups(self.segments == HIDDEN) if encoded.is_cpu and not fixed_shapes else ()
         # The model's own comes first.
-        self.states = [DecoderState(*decoder, steering.codes, encoded, len(contexts)) for decoder in decoders]
+        self.states = [DecoderState(*each, steering.codes, encoded, self.groups, len(contexts)) for each in decoders]
         self._arrange(contexts, settings, narrowest=1)
 
     def __call__(self, ids: Tensor, positions: Tensor, span: int) -> Tensor:
@@ -140,6 +145,7 @@ class SteeredDecoder(State):
         if count <= _COMPACT_AT * len(unused):
             kept = unused.int().argsort(stable=True)[:count].sort().values
             self.segments, contexts = self.segments[kept], torch.searchsorted(kept, contexts)
+            self.groups = _among(self.groups, kept)
             for state in self.states:
                 state.keys_values = {n: pair.index_select(1, kept) for n, pair in state.keys_values.items()}
         self._arrange(contexts, self.settings[rows], self.grid.shape[1] if self.fixed_shapes else 1)
@@ -157,10 +163,13 @@ class SteeredDecoder(State):
         def mixed_self_attention(y: Tensor) -> Tensor:
             return mixed("self_attention", attentions[0](y, n, self_bias), lambda m: attentions[m](y, n, self_bias))
 
-        def other_layer(m: int) -> Tensor:
-            return self.states[m].layer(x, n, lambda y: attentions[m](y, n, self_bias), cross_mask, self.slots)
+        def layer(m: int, attend_self: Callable[[Tensor], Tensor]) -> Tensor:
+            keys_values = self.states[m].keys_values.get(n)
+            context = None if keys_values is None else Context(keys_values, cross_mask, self.slots, self.groups)
+            return self.states[m].decoder.layers[n](x, attend_self, context)
 
-        return mixed("layer", self.states[0].layer(x, n, mixed_self_attention, cross_mask, self.slots), other_layer)
+        own = layer(0, mixed_self_attention)
+        return mixed("layer", own, lambda m: layer(m, lambda y: attentions[m](y, n, self_bias)))
 
     def _masks(self, biases: Biases, queries: Tensor, keys: Tensor) -> Masks:
         by_segment = biases.cross[self.grid[..., None], queries].flatten(1, 2).transpose(1, 2)  # [C, H, G * T * B, N]

@@ -16,7 +16,7 @@ from seqknobs.batch import HIDDEN, Batch
 from seqknobs.checkpoint import Checkpoint, Examples
 from seqknobs.decoding import Decoding, DecodingChanges
 from seqknobs.decoding_loop import FEWEST_POSITIONS, DecodingLoop
-from seqknobs.devices import choose_device, choose_dtype, cpu_parts, float_dtype
+from seqknobs.devices import choose_device, choose_dtype, float_dtype, unpadded_parts
 from seqknobs.errors import InputError
 from seqknobs.graph_cache import GraphCache, padded_size
 from seqknobs.guidance import GuidedDecoder
@@ -24,6 +24,7 @@ from seqknobs.knobs import Knobs
 from seqknobs.layout import LayoutChanges
 from seqknobs.lenders import Lenders
 from seqknobs.limits import RESPONSE_TOKENS
+from seqknobs.model.attention import length_groups
 from seqknobs.model.families import FAMILIES
 from seqknobs.model.inference import for_inference
 from seqknobs.model.transformer import IGNORED
@@ -172,14 +173,14 @@ class Steerer:
         return self._limited(decoding).max_new_tokens or 0
 
     def encode(self, batch: Batch) -> Tensor:
-        """[B, S, D]. On a CPU, each part of the batch leaves out the padding that all of its rows end with."""
-        widest = batch.input_ids.shape[1] * self.model.architecture.encoder.feed_forward * self.lenders.dtype.itemsize
-        if len(parts := cpu_parts(batch.input_ids, widest)) == 1:
+        """[B, S, D]. A CPU takes the batch in parts, each without the padding that all of its rows end with."""
+        if not batch.input_ids.is_cpu:
             return self.model.encode(batch.input_ids, batch.hidden)
-        encoded = self.model.embedding.weight.new_zeros(*batch.input_ids.shape, self.model.architecture.width)
-        for rows in parts:
-            part = batch[rows]
-            encoded[rows, : part.input_ids.shape[1]] = self.model.encode(part.input_ids, part.hidden)
+        architecture, hidden = self.model.architecture, batch.segments == HIDDEN
+        encoded = self.model.embedding.weight.new_zeros(*hidden.shape, architecture.width)
+        for rows, width in unpadded_parts(length_groups(hidden), architecture.encoder.feed_forward * encoded.itemsize):
+            padding = hidden[rows, :width]
+            encoded[rows, :width] = self.model.encode(batch.input_ids[rows, :width], padding if padding.any() else None)
         return encoded
 
     def steering(

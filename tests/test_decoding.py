@@ -10,7 +10,7 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seqknobs import Decoding, InputError, Knobs, Steerer
+from seqknobs import Code, Decoding, InputError, Knobs, Steerer
 from seqknobs.randomness import fold
 from seqknobs.sampling import Sampler, largest
 from tests.tiny import dialogues, documents, theirs
@@ -190,3 +190,13 @@ def test_edges(bart):
         Decoding(top_p=90)
     with pytest.raises(InputError, match="no `target`"):
         bart.score([{"turns": ["hi"]}])
+
+
+@pytest.mark.parametrize("beams", [1, 2])
+def test_contexts_of_very_uneven_length_get_what_each_gets_alone(tiny, family, beams):
+    steerer, knobs = Steerer.load(tiny(family), device="cpu"), Knobs({"source": 3}, Code(["do you"], bias=5))
+    examples = [{"source": "the red fox " * count, "target": "a river"} for count in (2, 60, 1, 25, 58, 9, 24, 3)]
+    trials, decoding = [(knobs, 0), (Knobs(), 1)], Decoding(temperature=1.5, num_beams=beams)
+    together, alone = (steerer.run(examples, trials, decoding, score=True, batch_size=size) for size in (8, 1))
+    assert [outcome.ids for outcome in together] == [outcome.ids for outcome in alone]
+    torch.testing.assert_close(together[0].log_probs, alone[0].log_probs, atol=1e-4, rtol=0)

@@ -1,8 +1,10 @@
 """Self- and cross-attention, with a preallocated cache and one copy of each context's keys and values."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -11,8 +13,11 @@ from seqknobs.model.dropout import Dropout
 from seqknobs.model.linear import Linear
 from seqknobs.model.state import State
 
-# On a CPU, two matrix products beat the fused kernel (threefold in bfloat16) until the scores outgrow the cache.
-_LONGEST_UNFUSED = 256
+# On a CPU, two matrix products beat the fused kernel for a few queries. In bfloat16 and in training they do so until
+# the scores outgrow the processor's cache.
+_FEW_QUERIES, _LONGEST_UNFUSED = 64, 256
+# A context starts a new group if it is shorter than this share of the last group's width, less this many tokens.
+_GROUP_RATIO, _GROUP_SLACK = 0.8, 16
 
 
 class KVCache(State):
@@ -34,12 +39,30 @@ class KVCache(State):
         self.store = self.store.index_copy_(0, targets, self.store.index_select(0, sources))[:count]
 
 
+class LengthGroup(NamedTuple):
+    """Neighbouring contexts, and the width past which all of them are padding."""
+
+    rows: slice
+    width: int
+
+
+def length_groups(hidden: Tensor) -> tuple[LengthGroup, ...]:
+    """Divides the [C, S] contexts, best given longest first, so that a CPU can skip most of their padding."""
+    widths = (~hidden * torch.arange(1, hidden.shape[1] + 1)).amax(1).flip(0).cummax(0).values.flip(0).tolist()
+    starts = [0]
+    for row, width in enumerate(widths):
+        if width < _GROUP_RATIO * widths[starts[-1]] - _GROUP_SLACK:
+            starts.append(row)
+    return tuple(LengthGroup(slice(start, end), widths[start]) for start, end in pairwise([*starts, len(widths)]))
+
+
 class Context(NamedTuple):
     """What a layer's cross-attention reads. A context's beams, seeds and settings are all queries on one copy."""
 
     keys_values: Tensor  # [2, C, H, S, d]
     mask: Tensor | None  # [C, H or 1, G * T, S], or [C, 1, 1, S] if the queries share it
     slots: Tensor | None = None  # [R]: each row's place in the C x G grid, if they do not fill it in order
+    groups: tuple[LengthGroup, ...] = ()  # If there are any, nothing past their widths is read.
 
 
 class Attention(nn.Module):
@@ -60,7 +83,8 @@ class Attention(nn.Module):
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
         mask = None if mask is None else mask.to(queries.dtype)
-        if queries.is_cpu and keys.shape[2] <= _LONGEST_UNFUSED:
+        short = keys.shape[2] <= _LONGEST_UNFUSED and (self.training or queries.dtype != torch.float32)
+        if queries.is_cpu and (short or queries.shape[2] <= _FEW_QUERIES):
             mixed = self.dropout(self.weights(queries, keys, mask)) @ values
         else:
             mixed = F.scaled_dot_product_attention(
@@ -101,8 +125,16 @@ class CrossAttention(Attention):
         return self.split_heads(queries.view(context.keys_values.shape[1], -1, self.inner)).squeeze(0)
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
-        keys, values = context.keys_values.unbind()
-        mixed = self.attend(self.queries(x, context), keys, values, context.mask).reshape(-1, x.shape[1], self.inner)
+        queries, (keys, values), mask = self.queries(x, context), context.keys_values.unbind(), context.mask
+        if context.groups and mask is not None:
+            parts = [
+                self.attend(queries[rows], keys[rows, :, :width], values[rows, :, :width], mask[rows, :, :, :width])
+                for rows, width in context.groups
+            ]
+            mixed = torch.cat(parts) if len(parts) > 1 else parts[0]
+        else:
+            mixed = self.attend(queries, keys, values, mask)
+        mixed = mixed.reshape(-1, x.shape[1], self.inner)
         return self.output(mixed if context.slots is None else mixed.index_select(0, context.slots))
 
 

@@ -7,7 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from seqknobs.model.linear import needs_padding, onednn_linear, onednn_takes, padded_outputs
+from seqknobs.devices import float_dtype
+from seqknobs.errors import InputError
+from seqknobs.model import onednn
+from seqknobs.model.linear import needs_padding, padded_outputs
+from seqknobs.model.quantization import Int8Linear, sample_inputs
 from seqknobs.model.transformer import Transformer
 
 _SMALLEST_PACKED = 2**17
@@ -21,11 +25,11 @@ class PackedLinear(nn.Module):
     def __init__(self, linear: nn.Linear, tied: bool) -> None:
         super().__init__()
         costly = tied and linear.weight.nbytes > _LARGEST_COPY_BYTES
-        self.packed = linear.weight.detach() if costly else torch.ops.mkldnn._reorder_linear_weight(linear.weight, 64)
+        self.packed = linear.weight.detach() if costly else onednn.pack(linear.weight)
         self.offset = None if linear.bias is None else linear.bias.detach()
 
     def forward(self, x: Tensor) -> Tensor:
-        return onednn_linear(x, self.packed, self.offset)
+        return onednn.linear(x, self.packed, self.offset)
 
 
 class PaddedLinear(nn.Module):
@@ -45,17 +49,21 @@ def for_inference(model: Transformer, device: torch.device, dtype: torch.dtype, 
 
     `in_place` uses `model` up instead, and frees each of its weights as soon as that is packed.
     """
-    dtype = dtype if dtype.is_floating_point else torch.float32
+    if dtype == torch.int8 and not (device.type == "cpu" and onednn.supports(dtype)):
+        raise InputError("int8 needs the device cpu, and a torch that has oneDNN. Use bfloat16 or float32.")
+    floats = float_dtype(dtype)
     if not in_place:
-        model = copy.deepcopy(model, {id(p): nn.Parameter(p.detach().to(device, dtype)) for p in model.parameters()})
-    twin = model.to(device, dtype).eval().requires_grad_(False)
+        model = copy.deepcopy(model, {id(p): nn.Parameter(p.detach().to(device, floats)) for p in model.parameters()})
+    twin = model.to(device, floats).eval().requires_grad_(False)
     if needs_padding(twin.head.weight):
         twin.set_submodule("head", PaddedLinear(twin.head))
-    if onednn_takes(device, dtype):
+    if device.type == "cpu" and onednn.supports(dtype):
         # By name, since a list of the modules would keep their weights alive. Largest first, while there is room.
         sizes = {name: module.weight.numel() for name, module in twin.named_modules() if isinstance(module, nn.Linear)}
-        for name in sorted(sizes, key=lambda name: -sizes[name]):
+        names = sorted((name for name in sizes if sizes[name] >= _SMALLEST_PACKED), key=lambda name: -sizes[name])
+        samples = sample_inputs(twin, names) if dtype == torch.int8 else {}
+        for name in names:
             linear: Any = twin.get_submodule(name)
-            if sizes[name] >= _SMALLEST_PACKED:
-                twin.set_submodule(name, PackedLinear(linear, tied=linear.weight is twin.embedding.weight))
+            tied = linear.weight is twin.embedding.weight
+            twin.set_submodule(name, Int8Linear(linear, samples[name]) if samples else PackedLinear(linear, tied))
     return twin

@@ -10,18 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from seqknobs.model import onednn
+
 # Multiplications below which oneDNN's set-up costs more than it saves.
 _SMALLEST_PRODUCT = 2**21
-
-
-def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
-
-
-def onednn_takes(device: torch.device, dtype: torch.dtype) -> bool:
-    if device.type != "cpu" or not torch.backends.mkldnn.is_available():
-        return False
-    return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
 def needs_padding(weight: Tensor) -> bool:
@@ -39,7 +31,7 @@ class Linear(nn.Linear):
         if needs_padding(self.weight):
             return F.linear(x, *padded_outputs(self))[..., : self.out_features]
         plain = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-        if plain and x.numel() * self.out_features >= _SMALLEST_PRODUCT and onednn_takes(x.device, x.dtype):
+        if plain and x.numel() * self.out_features >= _SMALLEST_PRODUCT and onednn.supports(x.dtype):
             return _Product.apply(x.flatten(0, -2), self.weight, self.bias).unflatten(0, x.shape[:-1])
         return super().forward(x)
 
@@ -48,7 +40,7 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         context.save_for_backward(x, weight)
-        return onednn_linear(x, weight, bias)
+        return onednn.linear(x, weight, bias)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
@@ -57,5 +49,5 @@ class _Product(torch.autograd.Function):
         if for_weight:
             # The first operand is copied to transpose it, so it should be the smaller one.
             narrow = x.shape[1] < gradient.shape[1]
-            of_weight = onednn_linear(x.T, gradient.T).T if narrow else onednn_linear(gradient.T, x.T)
-        return onednn_linear(gradient, weight.T) if for_x else None, of_weight, gradient.sum(0) if for_bias else None
+            of_weight = onednn.linear(x.T, gradient.T).T if narrow else onednn.linear(gradient.T, x.T)
+        return onednn.linear(gradient, weight.T) if for_x else None, of_weight, gradient.sum(0) if for_bias else None
