@@ -5,7 +5,8 @@ from torch import Tensor
 
 from seqknobs import storage
 from seqknobs.batch import padded
-from seqknobs.checkpoint import Blueprint
+from seqknobs.characters import check_inputs
+from seqknobs.checkpoint import Blueprint, Checkpoint
 from seqknobs.errors import InputError
 from seqknobs.knobs import PRETRAINED, Code
 from seqknobs.model.inference import for_inference
@@ -19,11 +20,11 @@ class Lenders:
         """`precision` is what the steered model was asked for: its `dtype`, or int8."""
         self.blueprint, self.model, self.precision = blueprint, model, precision
         self.device, self.dtype = model.embedding.weight.device, model.embedding.weight.dtype
-        self._others: dict[str, Transformer] = {}
+        self._others: dict[str, Checkpoint] = {}
         self._codes: dict[tuple[object, ...], Tensor] = {}
 
     def decoder(self, name: str) -> Stack:
-        other = self._other(name)
+        other = self._other(name).model
         ours, theirs = self.model.architecture, other.architecture
         if theirs.decoder != ours.decoder:
             raise InputError(f"Cannot mix with {name}: its decoder is {theirs.decoder}, not {ours.decoder}.")
@@ -37,12 +38,19 @@ class Lenders:
         return self._codes[key]
 
     def _encode(self, code: Code) -> Tensor:
-        model = self._other(str(code.encoder)) if code.encoder else self.model
+        encoder = self._other(str(code.encoder)) if code.encoder else Checkpoint(self.blueprint, self.model)
+        model, known = encoder.model, len(encoder.blueprint.vocabulary.source)
         vocabulary, positions = self.blueprint.text_vocabulary.source, model.architecture.max_positions
+        check_inputs(vocabulary, [(f"The phrase {phrase!r:.60}", [phrase]) for phrase in code.phrases])
         phrases = [vocabulary.wrap(ids) for ids in vocabulary.encode(code.phrases)]
         for phrase, ids in zip(code.phrases, phrases, strict=True):
             if positions and len(ids) > positions:
                 raise InputError(f"The phrase {phrase!r:.60} has {len(ids)} tokens, past the model's {positions}.")
+            if max(ids) >= known:
+                raise InputError(
+                    f"The phrase {phrase!r:.60} has characters that were added in fine-tuning, and that "
+                    f"{code.encoder} lacks. Leave the code's `encoder` out."
+                )
         all_ids = padded(phrases, vocabulary.pad).to(self.device, torch.int64)
         counted = (all_ids != vocabulary.pad) | (not code.masked_mean)
         total = torch.zeros((), device=self.device)
@@ -50,7 +58,7 @@ class Lenders:
             total = total + (model.encode(ids, ~seen if code.masked_mean else None).float() * seen[..., None]).sum(0)
         return (total / counted.sum(0)[:, None]).to(self.dtype)
 
-    def _other(self, name: str) -> Transformer:
+    def _other(self, name: str) -> Checkpoint:
         if name == PRETRAINED:
             if self.blueprint.origin is None:
                 raise InputError(f"`{PRETRAINED}` names nothing: this model was not fine-tuned here from another one.")
@@ -64,5 +72,6 @@ class Lenders:
                 raise InputError(f"{name} does not match the steered model: it is a {theirs}, not a {ours}.")
             if not other.blueprint.vocabulary.agrees_with(self.blueprint.vocabulary):
                 raise InputError(f"{name} does not match the steered model: their vocabularies differ.")
-            self._others[name] = for_inference(other.model, self.device, self.precision, in_place=True)
+            frozen = for_inference(other.model, self.device, self.precision, in_place=True)
+            self._others[name] = Checkpoint(other.blueprint, frozen)
         return self._others[name]

@@ -271,11 +271,6 @@ class Steerer:
         return list(scores[counted].cpu().split(counted.sum(1).tolist()))
 
 
-def full_batch(data: Batch, trials: int, decoding: Decoding | None, device: torch.device) -> int:
-    rows = min(trials, _TRIALS_IN_A_PASS) * ((decoding.num_beams or 1) if decoding else 1)
-    return max(1, min(256 // rows, 2**14 // data.input_ids.shape[1]))
-
-
 def _spread(places: Tensor, groups: list[list[int]], rows: list[Any]) -> Iterator[tuple[int, int, Any]]:
     pairs = ((place, group) for place in places.tolist() for group in groups)
     for (place, group), row in zip(pairs, rows, strict=True):

@@ -26,9 +26,9 @@ def sample_inputs(model: Transformer, names: Iterable[str]) -> dict[str, Tensor]
     """
     architecture, inputs = model.architecture, dict[str, Tensor]()
     size = min(_SAMPLE_VOCABULARY, architecture.vocabulary_size, architecture.source_vocabulary_size or 2**31)
-    ids = torch.randint(size, # A float this large has no fraction, so adding it rounds, and leaves the result in its lowest byte.
-_ROUNDER = 1.5 * 2**23
-_SAMPLE_SHAPE, generator=torch.Generator().manual_seed(0))[:, : architecture.max_positions]
+    ids = torch.randint(size, _SAMPLE_SHAPE, generator=torch.Generator().manual_seed(0))[
+        :, : architecture.max_positions
+    ]
     with ExitStack() as hooks:
         for name in names:
 
