@@ -4,7 +4,7 @@ A graph works on fixed addresses. So a new batch, with its knobs and seeds, is c
 has its shapes and constants. Shapes are rounded up to a few sizes, so that a few graphs serve all batches.
 """
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable
 from functools import cache, partial
 from threading import Lock
@@ -19,7 +19,9 @@ from seqknobs.model.state import Path, leaves, with_tensors
 Stepped = TypeVar("Stepped")
 
 COMPILE_FROM_STEPS = 10_000
-"""A process compiles the step once it has decoded this many, so that a small job waits for no compiler."""
+"""A step is compiled once the process has taken this many of its shapes, so that a small job waits for no compiler."""
+STEPS_TAKEN: Counter[int] = Counter()
+"""By a hash of the shapes, which the models of a study share."""
 _MOST_GRAPHS = 64
 
 RECORDING, COMPILING = graphs.Fallback("Recording a CUDA graph"), graphs.Fallback("Compiling the decoding step")
@@ -34,10 +36,8 @@ def padded_size(size: int, smallest: int) -> int:
 class GraphedStep:
     """Runs `step` as it is the first time, which warms it up, and records it the second time."""
 
-    steps_in_process = 0
-
-    def __init__(self, step: graphs.Step, buffers: dict[Path, Tensor], pool: Any) -> None:
-        self.step, self.buffers, self.pool = step, buffers, pool
+    def __init__(self, step: graphs.Step, buffers: dict[Path, Tensor], shapes: int, pool: Any) -> None:
+        self.step, self.buffers, self.shapes, self.pool = step, buffers, shapes, pool
         self.warm = False
         self.replay: graphs.Step | None = None
 
@@ -46,7 +46,7 @@ class GraphedStep:
             self.replay = graphs.record(self.step, self.pool)
         (self.replay or self.step)()
         self.warm = True
-        GraphedStep.steps_in_process += 1
+        STEPS_TAKEN[self.shapes] += 1
 
 
 class GraphCache(Generic[Stepped]):
@@ -67,8 +67,6 @@ class GraphCache(Generic[Stepped]):
         """Decodes a batch in the fastest way that works. After a failure, the batch begins again."""
 
         def run(compiles: bool) -> graphs.Result:
-            if compiles != self.compiles:
-                self.clear()
             self.compiles = compiles
             with graphs.side_stream(self.device):
                 return graphed()
@@ -77,7 +75,7 @@ class GraphCache(Generic[Stepped]):
             return RECORDING.attempt(partial(run, False), eager)
 
         with self.lock:
-            if GraphedStep.steps_in_process >= COMPILE_FROM_STEPS and not RECORDING.failed:
+            if max(STEPS_TAKEN.values(), default=0) >= COMPILE_FROM_STEPS and not RECORDING.failed:
                 return COMPILING.attempt(partial(run, True), uncompiled)
             return uncompiled()
 
@@ -85,11 +83,14 @@ class GraphCache(Generic[Stepped]):
         """`state` as it now is in a graph's buffers, and what runs `step` on it."""
         found = dict(leaves(state))
         tensors = {path: leaf for path, leaf in found.items() if isinstance(leaf, Tensor)}
-        key = step, *(found | {path: (tensor.shape, tensor.dtype) for path, tensor in tensors.items()}).items()
+        forms = {path: (tensor.shape, tensor.dtype) for path, tensor in tensors.items()}
+        shapes = hash((*forms.values(), *(leaf for leaf in found.values() if isinstance(leaf, int))))
+        if self.compiles and STEPS_TAKEN[shapes] >= COMPILE_FROM_STEPS:
+            step = _compiled(step)
+        key = step, *(found | forms).items()
         if key not in self._graphs:
             buffers = {path: self._buffer(path, tensor) for path, tensor in tensors.items()}
-            bound = partial(_compiled(step) if self.compiles else step, with_tensors(state, buffers))
-            self._graphs[key] = GraphedStep(bound, buffers, self._pool)
+            self._graphs[key] = GraphedStep(partial(step, with_tensors(state, buffers)), buffers, shapes, self._pool)
             if len(self._graphs) > _MOST_GRAPHS:
                 self._graphs.popitem(last=False)
         self._graphs.move_to_end(key)
@@ -107,5 +108,4 @@ class GraphCache(Generic[Stepped]):
 
 @cache
 def _compiled(step: Callable[[Stepped], object]) -> Callable[[Stepped], object]:
-    """With symbolic sizes, so that one compilation serves all of a model's graphs."""
-    return torch.compile(step, fullgraph=True, dynamic=True)
+    return graphs.compiled(step, fullgraph=True)

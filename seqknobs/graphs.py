@@ -13,6 +13,8 @@ from seqknobs.errors import InputError
 Step = Callable[[], object]
 Result = TypeVar("Result")
 
+_MOST_COMPILATIONS = 64
+
 
 def can_record(device: torch.device) -> bool:
     return device.type == "cuda"
@@ -55,6 +57,12 @@ def record(step: Step, pool: Any = None) -> Step:
         generator.graphsafe_set_state(generator.clone_state())
         raise
     return graph.replay
+
+
+def compiled(function: Callable[..., Result], **options: Any) -> Callable[..., Result]:
+    """Compiles `function` anew for each shape, of which a study has many in one process."""
+    fast = torch.compile(function, dynamic=False, **options)
+    return torch._dynamo.config.patch(recompile_limit=_MOST_COMPILATIONS)(fast)
 
 
 class Fallback:

@@ -1,5 +1,7 @@
 """CUDA graphs on a CPU: recording changes no tensor, and a replay repeats the recorded operations and no Python."""
 
+from collections import Counter
+
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -78,7 +80,7 @@ def emulate(monkeypatch):
 
     monkeypatch.setattr(graphs, "can_record", lambda device: True)
     monkeypatch.setattr(graphs, "record", record)
-    monkeypatch.setattr(graph_cache.GraphedStep, "steps_in_process", 0)
+    monkeypatch.setattr(graph_cache, "STEPS_TAKEN", Counter())
     for fallback in (graph_cache.RECORDING, graph_cache.COMPILING):
         monkeypatch.setattr(fallback, "failed", False)
     return replays

@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from functools import cache
 
 import pytest
 import torch
@@ -102,13 +103,13 @@ def test_only_a_long_job_compiles_and_the_whole_step_is_one_graph(load, monkeypa
     monkeypatch.setattr(graphs, "record", lambda step, pool: step)
     monkeypatch.setattr(graph_cache, "COMPILE_FROM_STEPS", 10)
     options = {"fullgraph": True, "backend": lambda graph, inputs: compiled.append(graph) or graph}
-    monkeypatch.setattr(graph_cache, "_compiled", lambda step: torch.compile(step, **options))
+    monkeypatch.setattr(graph_cache, "_compiled", cache(lambda step: graphs.compiled(step, **options)))
     steerer, counts = load(family), []
     for _ in range(4):
         assert steerer.generate(documents(3), STEERED, decoding) == expected
         counts.append(len(compiled))
     torch.compiler.reset()
-    assert counts[:2] == [0, 0] and 1 <= counts[2] == counts[3] <= 2
+    assert counts == [0, 0, 1, 1]
 
 
 @pytest.mark.parametrize("broken", ["Recording", "Compiling"])

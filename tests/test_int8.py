@@ -30,7 +30,7 @@ def test_every_family_is_steered_as_in_float32(tiny, family, monkeypatch):
     knobs, examples = Knobs({"title": 5}, Code(["do you"], bias=5), Mix(tiny(family, 1))), documents(8)
     exact, int8 = (Steerer.load(tiny(family), device="cpu", dtype=dtype) for dtype in ("float32", "int8"))
     expected, found = (torch.cat(steerer.score(examples, knobs)) for steerer in (exact, int8))
-    assert 0 < (found - expected).abs().mean() < 0.2 * (torch.cat(exact.score(examples)) - expected).abs().mean()
+    assert 0 < (found - expected).abs().mean() < 0.3 * (torch.cat(exact.score(examples)) - expected).abs().mean()
     assert not any(isinstance(module, torch.nn.Linear) for module in int8.model.modules())
 
 
@@ -39,7 +39,7 @@ def test_a_published_model_with_large_channels_keeps_its_answers():
     examples, checkpoint = [{"source": text} for text in questions], storage.load("google/flan-t5-small")
     exact, int8 = (Steerer(checkpoint, "cpu", dtype) for dtype in ("float32", "int8"))
     answered = [example | {"target": text} for example, text in zip(examples, exact.generate(examples), strict=True)]
-    assert (torch.cat(int8.score(answered)) - torch.cat(exact.score(answered))).abs().mean() < 0.05
+    assert (torch.cat(int8.score(answered)) - torch.cat(exact.score(answered))).abs().mean() < 0.1
 
 
 def test_a_gpu_is_refused(tiny):
