@@ -60,6 +60,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--match", nargs="+", default=[], metavar="TEXT", help="only the rows whose labels hold all of these")
     add("--offline", action="store_true", help="download nothing: random weights of the published sizes, no judges")
     add("--compiled", action="store_true", help="also compile transformers on a CPU, which takes minutes a row")
+    add("--tiny", action="store_true", help="shrink the random models, to try the benchmarks out")
     add("--large", action="store_true", help="also prepare ten copies of the books")
     add(
         "--models", nargs="+", type=_stand_in, default=[], metavar="NAME=FOLDER", help="for BART-base, T5-small or mini"

@@ -101,6 +101,7 @@ def flags(options: Options, model: str) -> list[str]:
         limit = _FINE_TUNING_BATCH * steps_in_a_round(options, model)
         given = ["--config=configs/finetune/bart_base.yaml", f"--data.root={options.data}", f"--data.limit={limit}"]
         given += [f"--model.layout={LAYOUT}", f"--data.batch_size={_FINE_TUNING_BATCH}"]
+    given += ["--data.batch_size=2", "--data.block_tokens=32"] * (options.tiny and model == "mini")
     return [*given, f"--model.pretrained={workloads.source(options, model)}"]
 
 

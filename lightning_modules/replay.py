@@ -33,6 +33,8 @@ class Replay:
         for group in optimizer.param_groups:
             # The schedule then writes into the tensor that the graph reads.
             group["lr"], group["capturable"] = torch.tensor(float(group["lr"]), device=device), device.type == "cuda"
+        # torch would warn at the warm-up that the steps are not being captured.
+        vars(optimizer)["_warned_capturable_if_run_uncaptured"] = True
 
     def __call__(self, lesson: Lesson) -> Tensor:
         shapes = tuple(tensor.shape for tensor in lesson if tensor is not None)
