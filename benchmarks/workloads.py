@@ -52,7 +52,8 @@ SIZES = {
 }
 _TINY = {
     "bart": _bart(512, 16, 1, 1024, encoder_layers=1, decoder_layers=1),
-    "t5": SIZES["T5-small"] | {"vocab_size": 512, "d_model": 16, "d_ff": 16, "num_heads": 1, "num_layers": 1},
+    "t5": SIZES["T5-small"]
+    | {"vocab_size": 512, "d_model": 16, "d_ff": 16, "d_kv": 16, "num_heads": 1, "num_layers": 1},
 }
 _MOST_TURNS = 12
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +48,6 @@ class Learner(LightningModule):
         self.members = [replace(member, pretrained=member.pretrained or pretrained) for member in given]
         if len({member.name for member in self.members}) < len(self.members):
             raise InputError(f"Members need different names, but have {[member.name for member in self.members]}.")
-        self.generators = [torch.Generator() for _ in self.members]
         self.everyone: list[Watched] = []
         self.replay: Replay | None = None
         self.compiled_layers: CompiledLayers | None = None
@@ -58,6 +57,11 @@ class Learner(LightningModule):
 
     def create(self, stage: str, pretrained: str | None) -> Checkpoint:
         raise NotImplementedError
+
+    @cached_property
+    def generators(self) -> list[torch.Generator]:
+        """Made late, as they cannot be pickled: `ddp_spawn` would crash before it is refused."""
+        return [torch.Generator() for _ in self.members]
 
     @property
     def blueprint(self) -> Blueprint:

@@ -78,11 +78,11 @@ class Stages:
         public = condition.pretrained
         start = storage.load(public) if public else self.study.mini.build(self.corpus.vocabulary)
         steerer = Steerer(start.for_training(self.study.finetune.layout, Variant()), "cpu")
-        with unlogged():  # The stages report their own cuts.
-            batch = steerer.blueprint.encode(examples[:1])
         trials = [(knobs.listed(self.splits.questions), 0) for knobs in KEW2023.values()]
-        for decoding in {evaluation.decoding, self.study.finetune.probe_decoding}:
-            steerer.run(batch, trials, decoding)
+        with unlogged():  # The stages report their own cuts and limits.
+            batch = steerer.blueprint.encode(examples[:1])
+            for decoding in {evaluation.decoding, self.study.finetune.probe_decoding}:
+                steerer.run(batch, trials, decoding)
 
     def pretrain(self, jobs: Sequence[Job]) -> None:
         study, settings = self.study, self.study.pretrain
