@@ -1,7 +1,9 @@
 """Examples as tensors."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -59,7 +61,7 @@ class Batch:
         unknown = {kind: count for kind, count in self.cuts.items() if kind.startswith(UNKNOWN)}
         cut = {kind: count for kind, count in self.cuts.items() if kind not in unknown}
         return [
-            f"{what}, in {len(self):,} examples: {', '.join(f'{count:,} {kind}' for kind, count in counts.items())}."
+            f"{what}, in {_counted('examples', len(self))}: {', '.join(starmap(_counted, counts.items()))}."
             for what, counts in {"Cut to fit the layout": cut, "Missing from the model's vocabulary": unknown}.items()
             if counts
         ]
@@ -67,6 +69,11 @@ class Batch:
     @property
     def hidden(self) -> Tensor | None:
         return self.segments == HIDDEN if self.hides else None
+
+
+def _counted(plural: str, count: int) -> str:
+    singular = re.sub(r"s\b", "", plural.replace("histories", "history"), count=1)
+    return f"{count:,} {singular if count == 1 else plural}"
 
 
 def _used_width(used: Tensor) -> int:

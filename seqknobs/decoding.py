@@ -1,10 +1,14 @@
 """The settings of decoding: a complete `Decoding`, and `DecodingChanges` to a model's own."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal
+from numbers import Integral
+from typing import Any, Literal
 
 from seqknobs.errors import InputError
+
+_Rule = tuple[Callable[[Any], bool], str]
 
 _MAIN_OPTIONS = (
     "top_p",
@@ -17,18 +21,24 @@ _MAIN_OPTIONS = (
     "force_eos",
     "compound_temperature",
 )
-_RULES = {
+
+
+def _whole(least: int) -> _Rule:
+    return lambda value: isinstance(value, Integral) and int(value) >= least, f"at least {least}, and whole"
+
+
+_RULES: dict[str, _Rule] = {
     "top_p": (lambda value: 0 < value <= 1, "above 0 and at most 1"),
     "temperature": (lambda value: value == 0 or 1e-20 <= value < math.inf, "0, or at least 1e-20"),
-    "max_new_tokens": (lambda value: value >= 1, "at least 1"),
-    "min_new_tokens": (lambda value: value >= 0, "at least 0"),
-    "num_beams": (lambda value: value >= 1, "at least 1"),
+    "max_new_tokens": _whole(least=1),
+    "min_new_tokens": _whole(least=0),
+    "num_beams": _whole(least=1),
     "early_stopping": (lambda value: value in (False, True, "never"), "true, false or never"),
     "length_penalty": (math.isfinite, "finite"),
-    "no_repeat_ngram_size": (lambda value: value >= 0, "at least 0"),
-    "top_k": (lambda value: value >= 0, "at least 0"),
+    "no_repeat_ngram_size": _whole(least=0),
+    "top_k": _whole(least=0),
     "repetition_penalty": (lambda value: 0 < value < math.inf, "above 0 and finite"),
-    "encoder_no_repeat_ngram_size": (lambda value: value >= 0, "at least 0"),
+    "encoder_no_repeat_ngram_size": _whole(least=0),
     "bad_words_ids": (
         lambda words: all(isinstance(ids, list | tuple) and ids and min(ids) >= 0 for ids in words),
         "lists of one or more token ids",
@@ -82,7 +92,7 @@ class DecodingChanges:
     def __post_init__(self) -> None:
         for name, (holds, rule) in _RULES.items():
             if (value := getattr(self, name)) is not None and not holds(value):
-                raise InputError(f"`{name}` is {value}, but must be {rule}.")
+                raise InputError(f"`{name}` is {value!r}, but must be {rule}.")
         if (self.min_new_tokens or 0) > (self.max_new_tokens or math.inf):
             raise InputError(
                 f"`min_new_tokens` is {self.min_new_tokens}, but must be from 0 to `max_new_tokens`, "

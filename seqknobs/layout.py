@@ -2,8 +2,9 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from numbers import Integral
 from typing import Literal, get_args
 
@@ -83,8 +84,7 @@ class Layout(LayoutChanges):
     def encode(self, examples: Sequence[Example], vocabulary: Vocabulary, start: int, positions: int | None) -> Batch:
         """`start` is the decoder's first input, and `positions` the model's limit. Cuts are counted and logged."""
         names, cut = self.segments(examples), _Cutter()
-        inputs, targets = [(f"Example {e.id}", _inputs(e)) for e in examples], [e.target or "" for e in examples]
-        cut.counts[f"{UNKNOWN} in inputs"] = check_inputs(vocabulary.source, inputs)
+        targets = [example.target or "" for example in examples]
         cut.counts[f"{UNKNOWN} in targets"] = count_unknown(vocabulary, targets)
         if self.name == "plain":
             rows = list(self._plain_rows(examples, names, vocabulary.source, cut))
@@ -136,6 +136,7 @@ class Layout(LayoutChanges):
         self, examples: Sequence[Example], names: tuple[str, ...], vocabulary: Vocabulary, cut: "_Cutter"
     ) -> Iterator[Row]:
         sources = [{name: text for name, text in (example.source or {}).items() if text} for example in examples]
+        cut.check_characters(vocabulary, examples, [list(source.values()) for source in sources])
         # With a space before each later segment, the ids are those of the joined text.
         texts = [" " * (n > 0) + text for source in sources for n, text in enumerate(source.values())]
         encoded = iter(vocabulary.encode(texts))
@@ -149,7 +150,10 @@ class Layout(LayoutChanges):
             yield vocabulary.wrap(ids), before + segments + after
 
     def _dialogue_rows(self, examples: Sequence[Example], vocabulary: Vocabulary, cut: "_Cutter") -> Iterator[Row]:
-        histories = [_with_speakers(example.turns or ()) for example in examples]
+        split = cache(split_speaker)  # A turn is in all the later examples of its conversation.
+        histories = [_with_speakers(map(split, example.turns or ())) for example in examples]
+        read = [[e.knowledge, *(text for _, text in h[-TURNS:])] for e, h in zip(examples, histories, strict=True)]
+        cut.check_characters(vocabulary, examples, read)
         cut.counts["histories"] += sum(len(history) > TURNS for history in histories)
         turns = [turn for history in histories for turn in history[-TURNS:]]
         if self.name == "kew2023":
@@ -172,13 +176,6 @@ class Layout(LayoutChanges):
             yield ids, segments
 
 
-def _inputs(example: Example) -> list[str]:
-    """The texts of an example that the model reads."""
-    if example.turns is None:
-        return list((example.source or {}).values())
-    return [example.knowledge, *(split_speaker(turn)[1] for turn in example.turns[-TURNS:])]
-
-
 def _check_length(example: Example, part: str, length: int, positions: int | None, chosen: int | None) -> None:
     """A model with no limit of `positions` takes a sensible length, or the limit that the user has `chosen`."""
     if length > (positions or chosen or SEQUENCE_TOKENS):
@@ -194,10 +191,9 @@ def _check_length(example: Example, part: str, length: int, positions: int | Non
         )
 
 
-def _with_speakers(turns: Sequence[str]) -> list[tuple[str, str]]:
+def _with_speakers(turns: Iterable[tuple[int | None, str]]) -> list[tuple[str, str]]:
     speaker, tagged = 2, []
-    for turn in turns:
-        given, text = split_speaker(turn)
+    for given, text in turns:
         speaker = given or 3 - speaker
         tagged.append((SPEAKERS[speaker - 1], text))
     return tagged
@@ -210,6 +206,11 @@ class _Cutter:
     def __call__(self, ids: list[int], limit: int | None, kind: str) -> list[int]:
         self.counts[kind] += limit is not None and len(ids) > limit
         return ids[:limit]
+
+    def check_characters(self, vocabulary: Vocabulary, examples: Sequence[Example], texts: list[list[str]]) -> None:
+        """`texts` has what the model reads of each example."""
+        inputs = [(f"Example {example.id}", read) for example, read in zip(examples, texts, strict=True)]
+        self.counts[f"{UNKNOWN} in inputs"] = check_inputs(vocabulary, inputs)
 
     def longest_first(self, parts: dict[int, list[int]], limit: int | None) -> dict[int, list[int]]:
         """Shortens a source's segments to `limit` tokens in all. One within its even share of them stays whole."""

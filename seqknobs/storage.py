@@ -151,6 +151,11 @@ def _blueprint(files: ModelFiles, given: Config) -> Blueprint:
         # As in transformers, the old keys in config.json count only if there is no generation_config.json.
         generation = given if generation is None else generation
         prompt = read_prompt(generation, config["decoder_start_token_id"])
+        if not all(n in range(config.get("decoder_vocab_size") or config["vocab_size"]) for n in prompt):
+            raise InputError(
+                f"{files.name} starts its responses with the ids {prompt}, which are not all in its vocabulary. "
+                "Correct `decoder_start_token_id` or `forced_bos_token_id` in its generation config."
+            )
         return Blueprint(config, vocabulary, foreign_prompt=prompt).with_generation_config(generation)
     trained_on = read_text(path) if (path := files.find(_TRAINED_ON)) else None
     blueprint = Blueprint.from_notes(config, vocabulary, notes | {"trained_on": trained_on})

@@ -102,15 +102,16 @@ def test_every_cut_is_counted(tokenizer, vocabulary, sizes):
 
     records = [{"knowledge": words(k), "turns": [words(t)] * n, "target": words(y)} for k, t, n, y in sizes]
     with patch("logging.Logger.warning") as warning:
-        Layout().encode([Example.of(record, "test") for record in records], vocabulary, 0, None)
-    counted = re.findall(r"(\d+) (\w+)", warning.call_args.args[-1].partition(":")[2] if warning.called else "")
+        batch = Layout().encode([Example.of(record, "test") for record in records], vocabulary, 0, None)
+    logged = re.findall(r"\d+", warning.call_args.args[-1].partition(":")[2] if warning.called else "")
     expected = {
-        "knowledge": sum(k > 32 for k, *_ in sizes),
+        "knowledge texts": sum(k > 32 for k, *_ in sizes),
         "turns": sum(min(n, 5) for _, t, n, _ in sizes if t > 25),
         "histories": sum(n > 5 for *_, n, _ in sizes),
         "targets": sum(len(tokenizer(words(y)).input_ids) > 64 for *_, y in sizes),
     }
-    assert {kind: int(count) for count, kind in counted} == {kind: count for kind, count in expected.items() if count}
+    assert batch.cuts == {kind: count for kind, count in expected.items() if count}
+    assert list(map(int, logged)) == list(batch.cuts.values())
 
 
 @pytest.mark.parametrize("part", ["source", "target"])
@@ -136,7 +137,7 @@ def test_long_text_is_refused_or_cut_and_counted(tiny, caplog):
         storage.load(tiny("bart")).blueprint.encode(long)
     batch = storage.load(tiny("bart")).with_layout(Layout("plain", max_source_tokens=50)).blueprint.encode(long)
     assert batch.input_ids.shape == (2, 50) and batch.input_ids[0, -1] == 2
-    assert "in 2 examples: 1 sources" in caplog.text
+    assert "in 2 examples: 1 source." in caplog.text
 
 
 def test_a_layout_that_does_not_suit_says_what_to_do(tiny):

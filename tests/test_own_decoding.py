@@ -103,7 +103,7 @@ def test_a_published_t5_translates_to_the_end_as_transformers_does(name):
 
 def test_bart_large_cnn_summarises_as_transformers_does():
     name, article = "facebook/bart-large-cnn", json.loads((PRESETS.parents[1] / "sample/article.json").read_text())
-    source = " ".join(article[0]["source"].values())
+    source = article[0]["source"]["money"]
     ids, tokenizer = their_ids(name, [source]), transformers.AutoTokenizer.from_pretrained(name)
     expected = tokenizer.decode(ids[0], skip_special_tokens=True).strip()
     assert Steerer.load(name, device="cpu").generate([{"source": source}]) == [expected]
@@ -149,7 +149,7 @@ def test_a_config_that_samples_has_transformers_top_k(tiny, tmp_path):
         {"sequence_bias": [[[5], 2.0]]},
         {"eos_token_id": [2, 7]},
         {"forced_eos_token_id": 7},
-        {"num_beams": 0},
+        {"num_beams": 2.5},
     ],
 )
 def test_what_we_cannot_do_is_refused_by_name_but_only_where_it_would_be_used(tiny, asked, tmp_path):
@@ -160,6 +160,11 @@ def test_what_we_cannot_do_is_refused_by_name_but_only_where_it_would_be_used(ti
             steerer.generate(EXAMPLES, decoding=changes)
     assert len(steerer.score(EXAMPLES)) == len(steerer.generate(EXAMPLES, decoding=Decoding(max_new_tokens=3))) == 6
     assert Steerer.load(folder, "kew2023", "cpu").decoding == Decoding()
+
+
+def test_a_forced_token_outside_the_vocabulary_is_refused(tiny, tmp_path):
+    with pytest.raises(InputError, match=r"ids \[2, 9999\].*forced_bos_token_id"):
+        Steerer.load(configured(tiny("bart", layers=2), tmp_path, {"forced_bos_token_id": 9999}))
 
 
 def test_options_that_transformers_ignores_are_not_refused(tiny, tmp_path):

@@ -158,7 +158,7 @@ def test_t5_small_learns_to_spell_chinese_and_keeps_its_other_ids():
 def test_unknown_characters_are_counted_and_a_mostly_unknown_input_is_refused(tiny, family, caplog):
     steerer = Steerer.load(tiny(family, layers=1), device="cpu")
     steerer.generate([{"source": "the red 狐狸 saw a 河", "target": "a 河"}, {"source": "a fox"}], decoding=GREEDY)
-    assert "3 unknown characters in inputs, 1 unknown characters in targets" in caplog.text
+    assert "3 unknown characters in inputs, 1 unknown character in targets" in caplog.text
     with pytest.raises(InputError, match=r"Example zh: 5 of its 8 characters.*红色的狐狸.*fine-tune"):
         steerer.generate([{"source": "a fox"}, {"id": "zh", "source": "fox 红色的狐狸"}], decoding=GREEDY)
 
