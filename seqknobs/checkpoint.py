@@ -88,7 +88,7 @@ class Blueprint:
         if notes["format"] > FORMAT:
             raise InputError(f"The model has format {notes['format']}, newer than {FORMAT}. Upgrade seqknobs.")
         if notes["format"] == 1:  # It saved no decoding, and every model had the papers'.
-            later = {"saved_decoding": Decoding(), "mini": notes["origin"] is None}
+            later: dict[str, Any] = {"saved_decoding": Decoding(), "mini": notes["origin"] is None}
         else:
             later = {"saved_decoding": Decoding(**notes["decoding"])} | {name: notes[name] for name in _PLAIN_NOTES}
         layout, variant = Layout(**notes["layout"]), Variant(**notes["variant"])

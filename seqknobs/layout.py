@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from numbers import Integral
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import torch
 
@@ -71,7 +71,7 @@ class Layout(LayoutChanges):
         """With the options that `changes` gives. A string gives only the name, and a `Layout` gives everything."""
         if isinstance(changes, Layout):
             return changes
-        given = vars(changes) if isinstance(changes, LayoutChanges) else {"name": changes}
+        given: dict[str, Any] = vars(changes) if isinstance(changes, LayoutChanges) else {"name": changes}
         return replace(self, **{name: value for name, value in given.items() if value is not None})
 
     def check(self, vocabulary: Vocabulary) -> None:
@@ -85,11 +85,11 @@ class Layout(LayoutChanges):
         """`start` is the decoder's first input, and `positions` the model's limit. Cuts are counted and logged."""
         names, cut = self.segments(examples), _Cutter()
         targets = [example.target or "" for example in examples]
-        cut.counts[f"{UNKNOWN} in targets"] = count_unknown(vocabulary, targets)
         if self.name == "plain":
             rows = list(self._plain_rows(examples, names, vocabulary.source, cut))
         else:
             rows = list(self._dialogue_rows(examples, vocabulary.source, cut))
+        cut.counts[f"{UNKNOWN} in targets"] = count_unknown(vocabulary, targets)
         limit = self.max_target_tokens or (None if self.name == "plain" else TARGET_TOKENS)
         room = limit and limit - len(vocabulary.wrap([]))
         labels = [

@@ -143,7 +143,9 @@ class Vocabulary:
         tokenizer.post_processor = processors.TemplateProcessing(
             [*before, "$A", *after], special_tokens=[(token, self[token]) for token in before + after]
         )
-        return Vocabulary(**self.describe() | {"definition": tokenizer.to_str(), "cleans_spaces": False})
+        description = self.describe()
+        description.update(definition=tokenizer.to_str(), cleans_spaces=False)
+        return Vocabulary(**description)
 
     def with_languages(self, languages: Sequence[str], model: str) -> "Vocabulary":
         """Refuses to guess: mBART's tokenizer would take English for both, and Marian would write in any language."""
