@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from seqknobs.metrics.tokens import Tokenization
+from seqknobs.metrics.tokens import Tokenization, TokenKind
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Metric(ABC):
     """None where that depends on what the user is after."""
     counts_attribute: bool = False
     """Whether it is the rate of an attribute, such as questions, which knobs are there to raise."""
-    tokens: Literal["bleu", "rouge"] | None = None
+    tokens: TokenKind | None = None
     """Which tokens of the evaluation's `Tokenization` it counts, for the report to name."""
 
     @property

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from seqknobs.metrics.base import Metric, Responses
-from seqknobs.metrics.tokens import Tokenization, Tokens
+from seqknobs.metrics.tokens import Tokenization, TokenKind, Tokens
 
 _SUFFIXES = {"target": "r", "knowledge": "k"}
 _ARTICLES = frozenset({"a", "an", "the"})
@@ -17,7 +17,7 @@ _ARTICLES = frozenset({"a", "an", "the"})
 class Overlap(Metric):
     family: str
     higher_is_better = True
-    tokens = "rouge"
+    tokens: TokenKind | None = "rouge"
 
     def __init__(self, against: Literal["target", "knowledge"] = "target") -> None:
         self.needs = self.against = against

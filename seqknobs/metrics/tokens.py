@@ -11,6 +11,7 @@ from typing import Any, Literal
 import regex
 
 Tokens = tuple[str, ...]
+TokenKind = Literal["bleu", "rouge"]
 BleuTokenizer = Literal["13a", "zh", "char"]
 
 _REMEMBERED = 2**16
