@@ -168,8 +168,8 @@ def test_fit_export_and_steer_through_the_commands(case, tmp_path):
     start = shutil.copytree(case.folder, tmp_path / "start")
     for split, count in {"train": 8, "valid": 2, "test": 2}.items():
         write_lines(tmp_path / "data" / f"{split}.jsonl", documents(count))
-    decoding = "--model.decoding={temperature: 0, max_new_tokens: 12}"
-    run = fit(tmp_path / "run", f"{start}{LANGUAGES.get(case.family, '')}", tmp_path / "data", decoding)
+    decoding = "--model.decoding=configs/decoding/greedy.yaml", "--model.decoding.max_new_tokens=12"
+    run = fit(tmp_path / "run", f"{start}{LANGUAGES.get(case.family, '')}", tmp_path / "data", *decoding)
     settings = {
         "plain": {},
         "bias": {"bias": {"title": 50}},
