@@ -92,6 +92,7 @@ def test_cached_steps_equal_one_uncached_pass(tiny, family):
     steering = steerer.steering([Knobs()], batch.segment_names, batch.labels.shape[1])
     decoder = SteeredDecoder(steerer.model, steering, steerer.encode(batch), batch.segments, rows, rows * 0)
     ids = batch.decoder_input_ids
+    decoder.reserve(ids.shape[1])
     parts = torch.arange(ids.shape[1]).tensor_split([2, 3, 4, 5])
     steps = torch.cat([decoder(ids[:, positions], positions, int(positions[-1]) + 1) for positions in parts], 1)
     assert difference(steerer.model.logits(steps), our_logits(steerer.model, batch)) < 1e-4
