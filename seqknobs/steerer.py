@@ -146,7 +146,8 @@ class Steerer:
         if check:
             for knob, count in {k: n for knobs, _ in trials for k, n in knobs.examples_missed(data).items()}.items():
                 log.warning("The %s misses %s of %s examples.", knob, f"{count:,}", f"{len(data):,}")
-        trials, limited = [(knobs.drawn(seed), seed) for knobs, seed in trials], decoding and self._limited(decoding)
+        trials = [(knobs.drawn(seed), seed) for knobs, seed in trials]
+        limited = self._limited(decoding) if decoding else None
         passes = self._passes(trials, data, limited) if limited else []
         passes += self._passes(trials, data, None) if score else []
         with tqdm(total=len(data), desc="Steering", unit="context", delay=2, leave=False, disable=not progress) as bar:
