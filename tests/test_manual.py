@@ -18,6 +18,7 @@ from benchmarks.__main__ import _parser as benchmark_parser
 from datamodules.splits import Splits
 from seqknobs_lab.main import run
 from seqknobs_lab.shipped import ROOT
+from seqknobs_lab.study.forecast import Forecast
 from tests.commands import fit
 from tests.tiny import dialogues, write_lines
 
@@ -107,7 +108,8 @@ def test_snippets_run_and_print_what_the_page_shows(page, stand_ins, tmp_path, m
         request.getfixturevalue("real_data")  # which brings WordNet
     monkeypatch.chdir(shutil.copytree(stand_ins, tmp_path / "work", symlinks=True))
     monkeypatch.setitem(sys.modules, "manual", module := type(sys)("manual"))
-    printed = None
+    monkeypatch.setattr("seqknobs_lab.study.runner.forecast", lambda *_: None)  # It times models of the full size.
+    printed = ""
     for language, code in blocks(page, "sh", "python", "text"):
         if language == "python":
             exec(code, vars(module))
@@ -116,7 +118,7 @@ def test_snippets_run_and_print_what_the_page_shows(page, stand_ins, tmp_path, m
                 capsys.readouterr()
                 run_command(words)
             printed = capsys.readouterr().out
-        elif printed is not None:
+        elif page.stem not in ("README", "study"):  # Theirs have tests of their own, below.
             assert frame(code) == frame(printed)
 
 
@@ -125,6 +127,13 @@ def test_the_front_pages_responses_are_those_of_the_page_that_has_their_command(
     context, _, rows = frame(front)
     assert context == frame(shown)[0] and rows
     assert shown.endswith(front[front.index(rows[0]) :])
+
+
+def test_a_studys_forecast_is_printed_as_shown():
+    ((_, shown),) = blocks(DOCS / "study.md", "text")
+    *parts, wait = map(int, re.findall(r"(\d+) s\b", shown))
+    seconds = dict(zip(("pretrain", "finetune", "probe", "evaluate"), parts, strict=True))
+    assert f"{Forecast(seconds, wait, devices=1, corpus_is_ready=True)}\n" == shown
 
 
 def test_the_table_of_objectives_is_what_noise_prints(capsys):
