@@ -105,21 +105,23 @@ def _best(metric: Metric, means: Sequence[float], spec: str) -> str | None:
 
 def significance_table(results: Results, comparisons: Comparisons) -> Table:
     rows: list[list[Cell]] = []
+    csv_rows: list[list[Cell]] = []
     for metric, settings in comparisons.items():
         (_, baseline), *others = settings.items()
         spec = "+" + number_spec(cell.mean for cell in settings.values())
         for setting, cell in others:
-            differences = (Number(value, spec) for value in (cell.mean - baseline.mean, cell.low, cell.high))
+            difference = Number(cell.mean - baseline.mean, spec, marks=cell.marks(results.alpha))
             p_values = (Number(p, ".1e" if p < 0.001 else ".3f") for p in (cell.paired, cell.t_test, cell.tukey))
-            rows.append([metric, setting, *differences, *p_values, cell.marks(results.alpha)])
+            rows.append([metric, setting, difference, Number(cell.low, spec), Number(cell.high, spec), *p_values])
+            csv_rows.append([*rows[-1], difference.marks])
     caption = (
         f"Each setting's difference from the baseline, {results.runs[0].setting}. The paired test is over the"
         f" conversations that both answered. Low and high bound its {1 - TABLE_LEVEL:.1%} interval. Both are corrected"
         " for the number of settings (Bonferroni). The other p-values are over seeds. A dash is undefined."
     )
-    header = ["Metric", "Setting", "Difference", "Low", "High", "p, paired", "p, t-test", "p, Tukey", "Marks"]
+    header = ["Metric", "Setting", "Difference", "Low", "High", "p, paired", "p, t-test", "p, Tukey"]
     names = ["metric", "setting", "difference", "low", "high", "paired_p", "t_test_p", "tukey_p", "marks"]
-    return Table(caption, header, rows, label_columns=2, csv_header=names)
+    return Table(caption, header, rows, label_columns=2, csv_table=Table("", names, csv_rows))
 
 
 def sweep_table(results: Results, sweep: Sweep) -> Table:
