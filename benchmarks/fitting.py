@@ -40,6 +40,9 @@ class Clock(Callback):
     With `profile`, one more step goes through the profiler.
     """
 
+    measured: Measurement
+    profiler: Profile
+
     def __init__(self, steps: int, launch: float, rounds: int = _ROUNDS, profile: bool = False) -> None:
         self.steps, self.launch, self.rounds, self.profile = steps, launch, rounds, profile
         self.seen, self.starts, self.ends = Steps([], []), list[float](), list[float]()

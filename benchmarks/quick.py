@@ -22,6 +22,7 @@ from benchmarks.tables import Table, figure, verdict
 from seqknobs import InputError
 from seqknobs_lab.shipped import ROOT
 
+Row = generation.Row | training.Row
 Task = Callable[[], Any]
 Tasks = dict[Hashable, Task]
 
@@ -38,12 +39,13 @@ def main(arguments: list[str]) -> int:
     given, start = _parser().parse_args(arguments), time.perf_counter()
     os.environ["HF_HUB_OFFLINE"] = "1"
     with scratch_folder() as scratch:
-        sizes = _SIZES[given.device] | ({"compiled": True} if given.compiled else {})
+        sizes: dict[str, Any] = _SIZES[given.device] | ({"compiled": True} if given.compiled else {})
         sample: dict[str, Any] = {"data": str(ROOT / "sample"), "books": ROOT / "sample/books", "offline": True}
         options = Options(device=given.device, match=given.match, profile=True, scratch=scratch, **sample, **sizes)
         print(machine(options), flush=True)
         checks = {label: check for label, check in against_cpu.checks(options).items() if options.wants(label)}
-        rows = [row for row in (*generation.gpu_rows(options), *training.GPU_ROWS) if options.wants(row.label)]
+        rows: list[Row] = [*generation.gpu_rows(options), *training.GPU_ROWS]
+        rows = [row for row in rows if options.wants(row.label)]
         tasks: Tasks = {study.LABEL: partial(study.projection, options)} if options.wants(study.LABEL) else {}
         for row in rows:
             for contender in row.contenders(options):
@@ -86,7 +88,7 @@ def _attempt(key: Hashable, task: Task) -> Any:
         return Failed(f"**failed**: {reason}")
 
 
-def _show_ratios(options: Options, rows: list[Any], found: Mapping[Hashable, Any]) -> None:
+def _show_ratios(options: Options, rows: list[Row], found: Mapping[Hashable, Any]) -> None:
     note = (
         f"Milliseconds for a response of exactly {options.tokens} tokens, or for one model's training step. Weights "
         "are random, and we have a bias and a code on."
@@ -101,7 +103,7 @@ def _show_ratios(options: Options, rows: list[Any], found: Mapping[Hashable, Any
             whole = all(isinstance(result, Measurement) for results in peers for result in results)
             outcome = [
                 f"{ratio:.2f}×",
-                verdict(f"{row.target:g}×", ratio >= row.target) + ", but a peer failed" * (not whole),
+                verdict(f"{row.target:g}×", ratio >= (row.target or 0)) + ", but a peer failed" * (not whole),
             ]
         table.row(row.label, _cell(best), _cell(rival), " or ".join(row.contenders(options)[1:]), *outcome)
         if isinstance(best, Measurement):

@@ -181,10 +181,11 @@ class Rehearsal(Stages):
 
     def _of_usual_length(self, decoding: Decoding, model: Job) -> Decoding:
         """An untrained model does not know when to stop. On a GPU, a batch takes as long as its longest response."""
-        if self.device.type == "cpu" or not (length := decoding.max_new_tokens):
-            vocabulary = storage.load(model.checkpoint).blueprint.vocabulary
-            usual = round(fmean(len(vocabulary.wrap(ids)) for ids in vocabulary.encode(self._targets)))
-            length = min(max(usual, decoding.min_new_tokens), decoding.max_new_tokens or math.inf)
+        vocabulary = storage.load(model.checkpoint).blueprint.vocabulary
+        usual = round(fmean(len(vocabulary.wrap(ids)) for ids in vocabulary.encode(self._targets)))
+        length = max(usual, decoding.min_new_tokens)
+        if limit := decoding.max_new_tokens:
+            length = min(length, limit) if self.device.type == "cpu" else limit
         return replace(decoding, min_new_tokens=length, max_new_tokens=length)
 
     @property

@@ -35,6 +35,7 @@ class Stopwatch(Callback):
         self.taken = trainer.global_step
         if self.taken <= _WARM_UP_STEPS:
             self.warm = self.stopped = _now(trainer)
+            self.validating = 0.0
         elif self.taken == self.steps or time.perf_counter() - self.warm - self.validating >= self.seconds:
             self.stopped, trainer.should_stop = _now(trainer), True
 
