@@ -27,6 +27,7 @@ SECTIONS = {
     "data": "preparation",
     "metrics": "metrics",
     "judges": "judges",
+    "marks": "marks",
 }
 _DEFAULTS = {
     "cpu": {"contexts": 32, "tokens": 24, "steps": 6, "compiled": False},
@@ -37,8 +38,8 @@ _DEFAULTS = {
 def main(arguments: list[str]) -> None:
     given = vars(_parser().parse_args(arguments))
     given |= {name: value for name, value in _DEFAULTS[given["device"]].items() if not given[name]}
-    unsuited = ("int8",) if given["device"] == "cuda" else ("study",)
-    sections = given.pop("only") or [section for section in SECTIONS if section not in unsuited]
+    on_request = "marks", "int8" if given["device"] == "cuda" else "study"
+    sections = given.pop("only") or [section for section in SECTIONS if section not in on_request]
     given["models"] = dict(given["models"])
     with scratch_folder() as scratch:
         options = Options(**given, scratch=scratch)

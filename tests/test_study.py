@@ -172,6 +172,13 @@ def test_one_file_is_reported_on_only_where_it_was_not_trained_on(tmp_path):
     assert [model["dtype"] for model in read_json(job / "settings.json")["Models"].values()] == ["torch.bfloat16"]
 
 
+def test_length_is_also_measured_as_the_paper_measured_it(finished, tmp_path):
+    out = shutil.copytree(finished, tmp_path / "out")
+    (model,) = study(out, "--conditions={no_pt: {}}", *SMALL, "--evaluate.metrics=[length]").models
+    assert {"length", "length_moses"} <= model.values["plain"].keys()
+    assert "length_moses" in tables(out)["table5.csv"]
+
+
 def test_a_study_takes_one_device_unless_it_is_given_more(monkeypatch, tmp_path):
     monkeypatch.setattr(CPUAccelerator, "auto_device_count", staticmethod(lambda: 8))
     options = [f"--out={tmp_path}", *(option for option in THREE if not option.startswith("--devices"))]

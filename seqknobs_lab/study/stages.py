@@ -25,6 +25,7 @@ from seqknobs import Steerer, storage
 from seqknobs.variant import Variant
 from seqknobs_lab.evaluation import Evaluation
 from seqknobs_lab.quiet import unlogged
+from seqknobs_lab.report.kew2023 import PAPERS_OWN
 from seqknobs_lab.study.config import Condition, Study
 from seqknobs_lab.study.fingerprints import fingerprint
 from seqknobs_lab.study.plan import Job
@@ -142,6 +143,9 @@ class Stages:
 
     def evaluation(self, condition: Condition, job: Job | None = None) -> Evaluation:
         given = self.study.evaluate
+        metrics = [*ATTRIBUTES.values(), *(name for name in given.metrics if name not in ATTRIBUTES.values())]
+        # The paper's values stand only beside the measures that it used.
+        metrics += [theirs for ours, theirs in PAPERS_OWN.items() if ours in metrics and theirs not in metrics]
         evaluation = Evaluation(
             out=str(job.folder) if job else self.study.out,
             model=str(job.after.checkpoint) if job and job.after else None,
@@ -151,7 +155,7 @@ class Stages:
             seeds=given.seeds,
             settings=SETTINGS,
             decoding=condition.decoding or given.decoding,
-            metrics=[*ATTRIBUTES.values(), *(name for name in given.metrics if name not in ATTRIBUTES.values())],
+            metrics=metrics,
             alpha=self.study.alpha,
             device=str(self.device),
             dtype=self.dtype,
