@@ -8,6 +8,7 @@ from urllib.parse import unquote, urlsplit
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from lxml import html
@@ -20,7 +21,9 @@ from seqknobs_lab.report.study import study_summary, write_study_report
 from seqknobs_lab.report.study_conditions import conditions
 from seqknobs_lab.report.study_figures import draw_pretraining, draw_probe, draw_rates
 from seqknobs_lab.report.study_tables import effects_table
+from seqknobs_lab.study.config import Condition, Study
 from seqknobs_lab.study.results import ATTRIBUTES, StudyResults, Trained
+from seqknobs_lab.study.stages import Stages
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -147,6 +150,13 @@ def test_table_5_has_the_papers_metrics_first_and_users_metrics_too(out):
     assert (paper["length_moses"], paper["length_moses_sd"], paper["my_<metric>"]) == ("15.99", "0.07", "")
     assert paper["length"] == "", "The paper does not count words."
     assert float(row_of(out, "table5-seeds", condition="si_fr", seed="2")["my_<metric>"]) == pytest.approx(means[1])
+
+
+def test_a_study_that_asks_for_length_also_measures_it_as_the_paper_does(tmp_path):
+    asked = Study(str(tmp_path), {"a": Condition(pretrained="a")})
+    asked.evaluate.metrics.extend(["length", "dist_1"])
+    evaluation = Stages(asked, torch.device("cpu"), "32-true").evaluation(asked.conditions["a"])
+    assert evaluation.metrics[-4:] == ["length", "dist_1", "length_moses", "dist_1_moses"]
 
 
 def test_each_model_has_its_best_perplexity_best_checkpoints_gain_status_and_link(out, page):
