@@ -9,7 +9,7 @@ import numpy as np
 from seqknobs.errors import InputError
 from seqknobs.metrics.base import Metric, Responses, SetMetric
 from seqknobs.metrics.overlap import Overlap, count_shared
-from seqknobs.metrics.tokens import Tokens, ngrams
+from seqknobs.metrics.tokens import TokenKind, Tokens, ngrams
 
 _ORDERS = (1, 2, 3, 4)
 _COLUMNS = 2 + 2 * len(_ORDERS)
@@ -17,7 +17,7 @@ _NOBODY = (0, -1)
 
 
 class CorpusBleu(Metric):
-    tokens = "bleu"
+    tokens: TokenKind | None = "bleu"
 
     def reduce(self, sums: np.ndarray, count: float) -> float:
         from sacrebleu.metrics.bleu import BLEU
