@@ -2,7 +2,7 @@
 
 import sys
 
-from seqknobs_lab.main import main
+from seqknobs.cli.main import main
 
 if __name__ == "__main__":
     main(["evaluate", *sys.argv[1:]])

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.options import Options, machine, scratch_folder
 from seqknobs import InputError
-from seqknobs_lab.shipped import ROOT
+from seqknobs.files.shipped import ROOT
 
 # Each is a function of this name, in this module.
 SECTIONS = {

@@ -10,7 +10,8 @@ from benchmarks import fitting, training, workloads
 from benchmarks.contenders import Job
 from benchmarks.measuring import isolated
 from benchmarks.options import Options
-from seqknobs import Knobs, Steerer, graph_cache
+from seqknobs import Knobs, Steerer
+from seqknobs.generation import graph_cache
 
 _CONTEXTS, _STEPS = 6, 6
 _BFLOAT16_NATS = 0.2

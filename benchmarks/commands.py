@@ -9,8 +9,8 @@ from benchmarks.evaluation import CHEAP_METRICS, SETTINGS
 from benchmarks.measuring import command, measure_process
 from benchmarks.options import Options
 from benchmarks.tables import Table, figure, gigabytes, verdict
-from seqknobs.files import write_records
-from seqknobs_lab.main import OTHERS, TRAINING
+from seqknobs.cli.main import OTHERS, TRAINING
+from seqknobs.files.writing import write_records
 
 _HELP_SECONDS, _SEEDS = 4, 5
 

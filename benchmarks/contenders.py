@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from benchmarks.turns import take_turn
 from seqknobs import Decoding
-from seqknobs.examples import Example
+from seqknobs.text.examples import Example
 
 if TYPE_CHECKING:
     from seqknobs import Knobs
@@ -33,7 +33,8 @@ def seqknobs(
     model: str, device: str, dtype: str, knobs: "Knobs | None", batch_size: int, layout: str = LAYOUT
 ) -> Callable[[Job], list[str]]:
     """On a GPU, a batch stands for a long job, whose step is compiled, and one context for a short job."""
-    from seqknobs import Steerer, graph_cache
+    from seqknobs import Steerer
+    from seqknobs.generation import graph_cache
 
     graph_cache.COMPILE_FROM_STEPS = 0 if batch_size > 1 else sys.maxsize
     steerer = Steerer.load(model, layout, device, dtype)

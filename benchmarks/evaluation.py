@@ -16,8 +16,9 @@ from benchmarks.contenders import LAYOUT, Job
 from benchmarks.measuring import command, measure
 from benchmarks.options import Options
 from benchmarks.tables import Comparison
-from seqknobs.files import read_records, write_records
-from seqknobs.vocabulary import Vocabulary
+from seqknobs.files.reading import read_records
+from seqknobs.files.writing import write_records
+from seqknobs.text.vocabulary import Vocabulary
 
 _MODEL, _PEER, _SEEDS = "BART-base", "transformers", 5
 _CODE = {"phrases": "training_questions", "sample": 10, "bias": 5}
@@ -45,7 +46,7 @@ def evaluate(options: Options) -> None:
     )
     table, vocabulary = (
         Comparison("Evaluation", note, [_PEER], float),
-        workloads.blueprint_of(options, _MODEL).vocabulary,
+        workloads.spec_of(options, _MODEL).vocabulary,
     )
     for dtype in options.dtypes:
         if options.wants(label := f"{_MODEL}, {dtype}, {count} contexts"):

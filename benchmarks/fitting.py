@@ -13,7 +13,7 @@ from torch import Tensor
 from benchmarks.kernels import Profile
 from benchmarks.measuring import Measurement, command, peak_memory
 from benchmarks.turns import take_turn
-from seqknobs.model.transformer import IGNORED
+from seqknobs.text.batch import IGNORED
 
 LEARNING_RATE, GRADIENT_CLIP = 1e-4, 1.0
 _ROUNDS = 3  # The first is a warm-up.
@@ -108,9 +108,14 @@ def fit_until_stopped(flags: list[str], device: str, clock: dict[str, Any]) -> S
 
 def ours(flags: list[str], device: str, clock: dict[str, Any]) -> Measurement:
     """The start of a long run, which is what decides whether we compile."""
-    recipe = {"learning_rate": LEARNING_RATE, "gradient_clip": GRADIENT_CLIP, "warmup_steps": 0, "weight_decay": 0}
+    optimizer_config = {
+        "learning_rate": LEARNING_RATE,
+        "gradient_clip": GRADIENT_CLIP,
+        "warmup_steps": 0,
+        "weight_decay": 0,
+    }
     long = ["--trainer.max_steps=250000", "--trainer.max_epochs=-1", "--probe=null"]
-    flags = [*flags, *long, *(f"--model.{name}={value}" for name, value in recipe.items())]
+    flags = [*flags, *long, *(f"--model.{name}={value}" for name, value in optimizer_config.items())]
     return fit_until_stopped(flags, device, clock).measured
 
 
@@ -145,9 +150,9 @@ def theirs(
     raise ValueError("The run had too few steps to be timed.")
 
 
-def _for_transformers(lesson: Any) -> dict[str, np.ndarray]:
-    tensors = {name: getattr(lesson, name) for name in ("input_ids", "decoder_input_ids", "labels")}
-    tensors |= {} if lesson.hidden is None else {"attention_mask": ~lesson.hidden}
+def _for_transformers(batch: Any) -> dict[str, np.ndarray]:
+    tensors = {name: getattr(batch, name) for name in ("input_ids", "decoder_input_ids", "labels")}
+    tensors |= {} if batch.padding_mask is None else {"attention_mask": ~batch.padding_mask}
     return {name: tensor.cpu().numpy().copy() for name, tensor in tensors.items()}
 
 

@@ -10,11 +10,11 @@ from benchmarks import workloads
 from benchmarks.options import Options
 from benchmarks.tables import Table
 from seqknobs import InputError
-from seqknobs.examples import Example
+from seqknobs.evaluation.results import Results, Run
 from seqknobs.metrics import NAMES, BertScore, Classifier, Metric, Perplexity, Responses, SetMetric, metric
-from seqknobs.sentences import split_sentences
-from seqknobs_lab.report.comparison import Pairing, compare
-from seqknobs_lab.results import Results, Run
+from seqknobs.report.comparison import Pairing, compare
+from seqknobs.text.examples import Example
+from seqknobs.text.sentences import split_sentences
 
 EXAMPLES = 100
 EFFECT = 0.5

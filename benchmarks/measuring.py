@@ -85,7 +85,7 @@ def peak_memory(device: str) -> float:
 
 def command(*arguments: object) -> None:
     """`seqknobs ARGUMENTS`, in this process."""
-    from seqknobs_lab.main import main
+    from seqknobs.cli.main import main
 
     try:
         main(list(map(str, arguments)))

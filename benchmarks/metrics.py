@@ -11,8 +11,8 @@ from benchmarks import workloads
 from benchmarks.measuring import timed
 from benchmarks.options import Options
 from benchmarks.tables import Table, figure
-from datamodules.splits import spread
 from seqknobs import InputError
+from seqknobs.datamodules.splits import spread
 from seqknobs.metrics import Metric, Responses, metric
 from seqknobs.metrics.bleu import shuffled
 

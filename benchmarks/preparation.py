@@ -26,13 +26,13 @@ def data(options: Options) -> None:
 
 
 def _dialogues() -> Callable[[str], str]:
-    from datamodules.splits import Splits
+    from seqknobs.datamodules.splits import Splits
 
     return lambda root: f"{sum(map(len, map(Splits(root).read, ('train', 'valid', 'test')))):,} examples"
 
 
 def _books() -> Callable[[str], str]:
-    from datamodules.corpus import Corpus
+    from seqknobs.datamodules.corpus import Corpus
 
     def prepare(root: str) -> str:
         corpus = Corpus.prepare(root)

@@ -10,7 +10,7 @@ from benchmarks.measuring import isolated, timed
 from benchmarks.options import Options
 from benchmarks.tables import Table, figure, verdict
 from benchmarks.training import steps_in_a_round
-from callbacks.probe import KEW2023, CtxAugProbe
+from seqknobs.callbacks.probe import KEW2023, CtxAugProbe
 
 _LIMIT = 0.1
 

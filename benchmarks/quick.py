@@ -20,7 +20,7 @@ from benchmarks.measuring import Failure, Measurement
 from benchmarks.options import Options, machine, scratch_folder
 from benchmarks.tables import Table, figure, verdict
 from seqknobs import InputError
-from seqknobs_lab.shipped import ROOT
+from seqknobs.files.shipped import ROOT
 
 Row = generation.Row | training.Row
 Task = Callable[[], Any]

@@ -16,11 +16,11 @@ from benchmarks.measuring import isolated
 from benchmarks.options import Options
 from benchmarks.tables import Table, verdict
 from benchmarks.turns import take_turn
-from seqknobs import graph_cache
-from seqknobs.files import write_records
+from seqknobs.files.shipped import ROOT
+from seqknobs.files.writing import write_records
+from seqknobs.generation import graph_cache
 from seqknobs.metrics import metric
-from seqknobs_lab.shipped import ROOT
-from seqknobs_lab.study.forecast import Forecast, duration
+from seqknobs.study.forecast import Forecast, duration
 
 LABEL = "kew2023.yaml without its public models"
 _CONFIG = ROOT / "configs/study/kew2023.yaml"
@@ -56,7 +56,7 @@ def show(options: Options, found: Forecast | str) -> None:
 
 
 def _project(options: Options, mini: str) -> Forecast:
-    from seqknobs_lab.main import run
+    from seqknobs.cli.main import run
 
     config, books = yaml.safe_load(_CONFIG.read_text()), options.books.resolve()
     conditions = {name: given for name, given in config["conditions"].items() if "pretrained" not in given}

@@ -13,7 +13,7 @@ from benchmarks.contenders import LAYOUT
 from benchmarks.measuring import Measurement, isolated
 from benchmarks.options import Options
 from benchmarks.tables import Comparison, figure
-from datamodules.objectives import OBJECTIVES
+from seqknobs.datamodules.objectives import OBJECTIVES
 
 OURS, EAGER, COMPILED = "seqknobs", "Lightning + transformers", "Lightning + transformers, compiled"
 _BOOKS, _MEMBERS, _FINE_TUNING_BATCH = 20, 30, 20

@@ -12,13 +12,14 @@ import torch
 
 from benchmarks.contenders import LAYOUT, Job
 from benchmarks.options import Options
-from datamodules.splits import Splits, spread
-from seqknobs import Code, Decoding, Knobs, Layout, storage
-from seqknobs.batch import HIDDEN
-from seqknobs.checkpoint import Blueprint
-from seqknobs.examples import Example, split_speaker
-from seqknobs.hub import quiet_transformers
-from seqknobs.vocabulary import Vocabulary
+from seqknobs import Code, Decoding, Knobs, Layout
+from seqknobs.checkpoints import storage
+from seqknobs.checkpoints.checkpoint import ModelSpec
+from seqknobs.checkpoints.hub import quiet_transformers
+from seqknobs.datamodules.splits import Splits, spread
+from seqknobs.text.batch import HIDDEN
+from seqknobs.text.examples import Example, split_speaker
+from seqknobs.text.vocabulary import Vocabulary
 
 DECODINGS = {
     "nucleus": Decoding(),
@@ -85,18 +86,18 @@ def bias_and_code(options: Options) -> Knobs:
 
 def job(options: Options, model: str, decoding: str, count: int, layout: str = LAYOUT) -> Job:
     """One batch. Under `plain`, its inputs are of uneven length."""
-    blueprint = replace(blueprint_of(options, model), layout=Layout.of(layout))
+    spec = replace(spec_of(options, model), layout=Layout.of(layout))
     examples = (uneven_contexts if layout == "plain" else contexts)(options, count)
     exact = replace(DECODINGS[decoding], min_new_tokens=options.tokens, max_new_tokens=options.tokens)
-    batch, name_of = blueprint.encode(examples), blueprint.vocabulary.tokenizer.id_to_token
+    batch, name_of = spec.encode(examples), spec.vocabulary.tokenizer.id_to_token
     ids = [row[seen].tolist() for row, seen in zip(batch.input_ids, batch.segments != HIDDEN, strict=True)]
-    prefix, *tokens = ([str(name_of(n)) for n in row] for row in [blueprint.prompt[1:], *ids])
-    return Job(examples, exact, ids, tokens, prefix, blueprint.with_decoding(exact).generation_config(), count)
+    prefix, *tokens = ([str(name_of(n)) for n in row] for row in [spec.prompt[1:], *ids])
+    return Job(examples, exact, ids, tokens, prefix, spec.with_decoding(exact).generation_config(), count)
 
 
 @cache
-def blueprint_of(options: Options, model: str) -> Blueprint:
-    return storage.load(source(options, model)).blueprint
+def spec_of(options: Options, model: str) -> ModelSpec:
+    return storage.load(source(options, model)).spec
 
 
 def is_random(options: Options, model: str) -> bool:

@@ -1,9 +1,9 @@
 """What happens around training: checkpoints, early stopping, the export, the probe, and writing predictions."""
 
-from callbacks.checkpoints import Checkpoints
-from callbacks.export import Export
-from callbacks.patience import Patience
-from callbacks.predictions import PredictionWriter
-from callbacks.probe import CtxAugProbe
+from seqknobs.callbacks.checkpoints import Checkpoints
+from seqknobs.callbacks.export import Export
+from seqknobs.callbacks.patience import Patience
+from seqknobs.callbacks.predictions import PredictionWriter
+from seqknobs.callbacks.probe import CtxAugProbe
 
 __all__ = ["Checkpoints", "CtxAugProbe", "Export", "Patience", "PredictionWriter"]

@@ -9,9 +9,9 @@ import lightning
 from lightning import Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 
-from lightning_modules.folders import run_folder
-from seqknobs import storage
-from seqknobs.files import atomic
+from seqknobs.checkpoints import storage
+from seqknobs.files.writing import atomic
+from seqknobs.lightning_modules.folders import run_folder
 
 LAST, BEST = Path("checkpoints", "last.ckpt"), Path("checkpoints", "best.ckpt")
 
@@ -36,14 +36,14 @@ class BestModels:
 
     def update(self, trainer: Trainer, module: Any) -> None:
         """After a validation, saves the models that have never been better."""
-        for watched in module.watched:
-            losses = [validation["loss"] for validation in watched.validations]
-            if losses[-1] <= min(losses) or watched.name not in self.paths:
-                path = self._new_path(watched.name)
+        for history in module.active_histories:
+            losses = [validation["loss"] for validation in history.validations]
+            if losses[-1] <= min(losses) or history.name not in self.paths:
+                path = self._new_path(history.name)
                 if trainer.is_global_zero:
                     progress = {"epoch": trainer.current_epoch, "global_step": trainer.global_step}
                     storage.save(
-                        watched.checkpoint(), path, **progress, **{"pytorch-lightning_version": lightning.__version__}
+                        history.checkpoint(), path, **progress, **{"pytorch-lightning_version": lightning.__version__}
                     )
 
     def _new_path(self, name: str) -> Path:

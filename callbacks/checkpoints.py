@@ -10,12 +10,12 @@ from lightning import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
 
-from callbacks.best import LAST, BestModels, is_fitting
-from callbacks.description import global_batch
-from callbacks.progress import Progress
-from callbacks.signals import Signals, without_lightnings_handlers
-from lightning_modules.folders import run_folder
-from seqknobs.files import atomic
+from seqknobs.callbacks.best import LAST, BestModels, is_fitting
+from seqknobs.callbacks.description import global_batch
+from seqknobs.callbacks.progress import Progress
+from seqknobs.callbacks.signals import Signals, without_lightnings_handlers
+from seqknobs.files.writing import atomic
+from seqknobs.lightning_modules.folders import run_folder
 
 log = logging.getLogger("seqknobs")
 

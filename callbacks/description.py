@@ -56,7 +56,7 @@ def _hyperparameters(trainer: Trainer, module: Any) -> dict[str, Any]:
         del found["trainer"]["logger"]  # Its options may hold a key to some service.
     else:
         data = trainer.datamodule  # type: ignore[attr-defined]
-        found = {"model": _arguments(module) | asdict(module.recipe), "data": _arguments(data), "trainer": {}}
+        found = {"model": _arguments(module) | asdict(module.optimizer_config), "data": _arguments(data), "trainer": {}}
     found["trainer"] |= {name: getattr(trainer, name) for name in _OF_THE_TRAINER}
     found["global_batch"] = global_batch(trainer)
     return json.loads(json.dumps(found, default=lambda value: vars(value) if is_dataclass(value) else str(value)))

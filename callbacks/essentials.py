@@ -3,11 +3,11 @@
 from lightning import Callback, Trainer
 from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, SingleDeviceStrategy, Strategy
 
-from callbacks.description import Description
-from callbacks.final_validation import FinalValidation
-from callbacks.same_inputs import SameInputs
-from lightning_modules.folders import give_folder, has_folder
-from seqknobs import InputError
+from seqknobs.callbacks.description import Description
+from seqknobs.callbacks.final_validation import FinalValidation
+from seqknobs.callbacks.same_inputs import SameInputs
+from seqknobs.errors import InputError
+from seqknobs.lightning_modules.folders import give_folder, has_folder
 
 _STRATEGIES = ("auto", "single_device", "ddp", "ddp_find_unused_parameters_false", "ddp_find_unused_parameters_true")
 

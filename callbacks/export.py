@@ -8,9 +8,9 @@ from typing import Any
 
 from lightning import Callback, Trainer
 
-from callbacks.best import BestModels, is_fitting
-from callbacks.checkpoints import Checkpoints
-from seqknobs import storage
+from seqknobs.callbacks.best import BestModels, is_fitting
+from seqknobs.callbacks.checkpoints import Checkpoints
+from seqknobs.checkpoints import storage
 
 
 class Export(Callback):
@@ -30,12 +30,12 @@ class Export(Callback):
 
     def on_fit_end(self, trainer: Trainer, pl_module: Any) -> None:
         best = (Checkpoints.of(trainer) or self).best.paths
-        for watched in pl_module.watched if trainer.is_global_zero else ():
-            checkpoint = watched.checkpoint()
-            if watched.name in best:  # Only its weights, as a resumed run may have been given another decoding.
-                checkpoint = replace(checkpoint, model=storage.load(best[watched.name]).model)
-            storage.export(checkpoint, watched.folder / "export")
-            logging.getLogger("seqknobs").info("Exported the model to %s", watched.folder / "export")
+        for history in pl_module.active_histories if trainer.is_global_zero else ():
+            checkpoint = history.checkpoint()
+            if history.name in best:  # Only its weights, as a resumed run may have been given another decoding.
+                checkpoint = replace(checkpoint, model=storage.load(best[history.name]).model)
+            storage.export(checkpoint, history.folder / "export")
+            logging.getLogger("seqknobs").info("Exported the model to %s", history.folder / "export")
         if trainer.is_global_zero and not trainer.checkpoint_callbacks:  # The user asked for no checkpoints.
             for path in map(Path, best.values()):
                 with suppress(OSError):

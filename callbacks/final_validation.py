@@ -4,7 +4,7 @@ from typing import Any
 
 from lightning import Callback, Trainer
 
-from callbacks.progress import validate
+from seqknobs.callbacks.progress import validate
 
 
 class FinalValidation(Callback):
@@ -16,6 +16,6 @@ class FinalValidation(Callback):
             trainer.should_stop = True
 
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
-        validated = {validation["step"] for watched in pl_module.watched for validation in watched.validations}
+        validated = {validation["step"] for history in pl_module.active_histories for validation in history.validations}
         if trainer.enable_validation and trainer.global_step not in validated:
             validate(trainer)

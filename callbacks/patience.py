@@ -4,7 +4,7 @@ from typing import Any
 
 from lightning import Callback, Trainer
 
-from seqknobs import InputError
+from seqknobs.errors import InputError
 
 
 class Patience(Callback):
@@ -18,7 +18,7 @@ class Patience(Callback):
             raise InputError("Members cannot stop early one by one. Set --patience null; each keeps its best.")
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
-        losses = [validation["loss"] for validation in pl_module.watched[0].validations]
+        losses = [validation["loss"] for validation in pl_module.active_histories[0].validations]
         if losses and losses.index(min(losses)) < len(losses) - self.validations:
             trainer.should_stop = True
 

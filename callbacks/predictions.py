@@ -7,9 +7,9 @@ from typing import Any
 
 from lightning import Callback, Trainer
 
-from callbacks.ranks import in_order
-from lightning_modules.folders import run_folder
-from seqknobs.files import write_records, write_text
+from seqknobs.callbacks.ranks import in_order
+from seqknobs.files.writing import write_records, write_text
+from seqknobs.lightning_modules.folders import run_folder
 
 
 class PredictionWriter(Callback):
@@ -33,7 +33,7 @@ class PredictionWriter(Callback):
                 for n, text in responses
             ),
         )
-        decoding = pl_module.steerer.blueprint.decoding
+        decoding = pl_module.steerer.spec.decoding
         settings = {"knobs": asdict(pl_module.knobs.drawn(seed)), "decoding": asdict(decoding)}
         write_text(folder / "settings.json", json.dumps(settings, indent=2))
         logging.getLogger("seqknobs").info("Wrote %d responses to %s", len(responses), folder / "responses.jsonl")

@@ -10,16 +10,17 @@ from lightning import Callback, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 from tqdm import tqdm
 
-from callbacks.checkpoints import Checkpoints
-from callbacks.ranks import in_order
-from datamodules.loader import batch_count, own_share
-from datamodules.splits import spread
-from lightning_modules.finetuner import steerer_of
-from lightning_modules.watched import Watched
-from seqknobs import Code, DecodingChanges, InputError, Knobs
-from seqknobs.files import write_text
-from seqknobs.knobs import TRAINING_QUESTIONS
+from seqknobs.callbacks.checkpoints import Checkpoints
+from seqknobs.callbacks.ranks import in_order
+from seqknobs.checkpoints.decoding import DecodingChanges
+from seqknobs.datamodules.loader import batch_count, own_share
+from seqknobs.datamodules.splits import spread
+from seqknobs.errors import InputError
+from seqknobs.files.writing import write_text
+from seqknobs.lightning_modules.finetuner import steerer_of
+from seqknobs.lightning_modules.history import ValidationHistory
 from seqknobs.metrics import Metric, Responses, metric
+from seqknobs.steering.knobs import TRAINING_QUESTIONS, Code, Knobs
 
 POSITIVE_PHRASES = ["That's awesome", "That's cool", "Oh that is great", "It's great to", "It's wonderful to"]
 KEW2023 = {
@@ -72,7 +73,7 @@ class CtxAugProbe(Callback):
             judge.prepare(str(pl_module.device))
         valid = data.examples("valid")
         self.examples = spread(valid, min(math.ceil(self.share * len(valid)), self.max_contexts or len(valid)))
-        self.batch = pl_module.blueprint.encode(self.examples)
+        self.batch = pl_module.spec.encode(self.examples)
         for judge, setting in self.settings.items():
             for note in setting.notes(self.batch):
                 log.warning("Probing %s: %s", judge.name, note)
@@ -90,16 +91,16 @@ class CtxAugProbe(Callback):
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
         if self.settings and trainer.global_step > self.probed_step:
             # Nothing is recorded until all is generated, so a run that stops here probes again when it resumes.
-            found = [(watched, self._responses(trainer, pl_module, watched)) for watched in pl_module.watched]
+            found = [(history, self._responses(trainer, pl_module, history)) for history in pl_module.active_histories]
             self.probed_step = trainer.global_step
-            for watched, responses in found if trainer.is_global_zero else ():
-                self._record(trainer, watched, responses)
-                self._write(watched)
+            for history, responses in found if trainer.is_global_zero else ():
+                self._record(trainer, history, responses)
+                self._write(history)
 
     def on_fit_end(self, trainer: Trainer, pl_module: Any) -> None:
         """A run that was resumed after its last probe has the file too."""
-        for watched in pl_module.watched if trainer.is_global_zero and self.settings else ():
-            self._write(watched)
+        for history in pl_module.active_histories if trainer.is_global_zero and self.settings else ():
+            self._write(history)
 
     def state_dict(self) -> dict[str, Any]:
         return {"history": self.history, "probed_step": self.probed_step}
@@ -107,10 +108,10 @@ class CtxAugProbe(Callback):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         vars(self).update(state_dict)
 
-    def _responses(self, trainer: Trainer, pl_module: Any, watched: Watched) -> list[tuple[str, ...]]:
+    def _responses(self, trainer: Trainer, pl_module: Any, history: ValidationHistory) -> list[tuple[str, ...]]:
         """Without a knob, then with each."""
-        steerer = steerer_of(watched.checkpoint().with_decoding(self.decoding), pl_module)
-        decoding = steerer.blueprint.decoding
+        steerer = steerer_of(history.checkpoint().with_decoding(self.decoding), pl_module)
+        decoding = steerer.spec.decoding
         trials = [(knobs, self.seed) for knobs in (Knobs(), *self.settings.values())]
         shown = trainer.is_global_zero and trainer.progress_bar_callback is not None
         # One batch at a time, so that a signal can end the run.
@@ -126,28 +127,28 @@ class CtxAugProbe(Callback):
                 checkpoints.stop_if_signalled(trainer)
         return list(zip(*(responses for _, responses in in_order(trainer, numbered)), strict=True))
 
-    def _record(self, trainer: Trainer, watched: Watched, responses: list[tuple[str, ...]]) -> None:
+    def _record(self, trainer: Trainer, history: ValidationHistory, responses: list[tuple[str, ...]]) -> None:
         step, absent = self.probed_step, [None] * len(self.examples)
-        history = self.history.setdefault(watched.name, [])
+        rows = self.history.setdefault(history.name, [])
         for judge, steered in zip(self.settings, responses[1:], strict=True):
             plain, ctxaug = (
                 judge.value(judge.tally(Responses(t, absent, absent, absent))) for t in (responses[0], steered)
             )
-            history.append([step, judge.name, plain, ctxaug, ctxaug - plain])
-            tag = f"{watched.name}/probe/{judge.name}".lstrip("/")
+            rows.append([step, judge.name, plain, ctxaug, ctxaug - plain])
+            tag = f"{history.name}/probe/{judge.name}".lstrip("/")
             values = {f"{tag}_plain": plain, f"{tag}_ctxaug": ctxaug, f"{tag}_difference": ctxaug - plain}
             for logger in trainer.loggers:
-                if not (isinstance(logger, TensorBoardLogger) and logger.experiment is watched.board):
+                if not (isinstance(logger, TensorBoardLogger) and logger.experiment is history.board):
                     logger.log_metrics(values, step)
                     logger.save()
-            if watched.board:
-                watched.board.add_scalars(f"probe/{judge.name}", {"plain": plain, "ctxaug": ctxaug}, step)
-                watched.board.add_scalar(f"probe/{judge.name}_difference", ctxaug - plain, step)
-                watched.show(f"probe/{judge.name}_responses", self._samples(responses[0], steered), step)
+            if history.board:
+                history.board.add_scalars(f"probe/{judge.name}", {"plain": plain, "ctxaug": ctxaug}, step)
+                history.board.add_scalar(f"probe/{judge.name}_difference", ctxaug - plain, step)
+                history.show(f"probe/{judge.name}_responses", self._samples(responses[0], steered), step)
 
-    def _write(self, watched: Watched) -> None:
-        rows = [["step", "metric", "plain", "ctxaug", "difference"], *self.history.get(watched.name, ())]
-        write_text(watched.folder / "probe.csv", "".join(",".join(map(str, row)) + "\n" for row in rows))
+    def _write(self, history: ValidationHistory) -> None:
+        rows = [["step", "metric", "plain", "ctxaug", "difference"], *self.history.get(history.name, ())]
+        write_text(history.folder / "probe.csv", "".join(",".join(map(str, row)) + "\n" for row in rows))
 
     def _samples(self, plain: tuple[str, ...], steered: tuple[str, ...]) -> Iterator[dict[str, str]]:
         for example, before, after in zip(self.examples[:_SHOWN], plain, steered, strict=False):
@@ -156,7 +157,7 @@ class CtxAugProbe(Callback):
 
 def _default_knobs(module: Any) -> dict[str, Knobs]:
     """Kew & Sennrich's, as far as they suit the data."""
-    if module.blueprint.layout.name == "plain":
+    if module.spec.layout.name == "plain":
         log.info("The data is not dialogue, so there is no probe unless --probe.knobs says what to measure.")
         return {}
     if len(module.data.splits.questions()) < 10:

@@ -7,7 +7,8 @@ from typing import Any
 
 from lightning import Callback, Trainer
 
-from seqknobs import InputError, storage
+from seqknobs.checkpoints import storage
+from seqknobs.errors import InputError
 
 _KEY = "inputs"
 _SAMPLES, _SAMPLE_BYTES = 256, 1024

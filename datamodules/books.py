@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from seqknobs.errors import InputError
-from seqknobs.examples import optional_text
-from seqknobs.files import read_records, read_text
-from seqknobs.limits import DOCUMENT_CHARACTERS
-from seqknobs.sentences import split_sentences
+from seqknobs.files.limits import DOCUMENT_CHARACTERS
+from seqknobs.files.reading import read_records, read_text
+from seqknobs.text.examples import optional_text
+from seqknobs.text.sentences import split_sentences
 
 _DATASET_NAME = re.compile(r"(\w[\w.-]*)/[\w.-]+(?<!\.jsonl)(?<!\.json)(?<!\.parquet)(?<!\.txt)(:[\w.-]+)?", re.I)
 _DATASET_SUFFIXES = (".parquet", ".arrow", ".jsonl")

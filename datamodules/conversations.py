@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 from seqknobs.errors import InputError
-from seqknobs.examples import Example, split_speaker
+from seqknobs.text.examples import Example, split_speaker
 
 Window = tuple[str, ...]
 """An example's turns and then its target, without speaker tags."""

@@ -17,17 +17,18 @@ import joblib
 import numpy as np
 from tqdm import tqdm
 
-from datamodules.books import Source, clean
-from seqknobs.characters import check_inputs
+from seqknobs.datamodules.books import Source, clean
 from seqknobs.errors import InputError
-from seqknobs.files import cache_folder, make_once, read_json, read_text, turn_to_make, write_text
-from seqknobs.scratch import scratch_folder, writing
-from seqknobs.vocabulary import Vocabulary
+from seqknobs.files.reading import read_json, read_text
+from seqknobs.files.scratch import scratch_folder, writing
+from seqknobs.files.writing import cache_folder, make_once, turn_to_make, write_text
+from seqknobs.text.characters import check_inputs
+from seqknobs.text.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from datamodules.noise import Blocks
+    from seqknobs.datamodules.noise import Blocks
 
 logger = logging.getLogger("seqknobs")
 
@@ -57,7 +58,7 @@ class Split:
         """The blocks at `indices`, as [batch, width] tensors on the CPU."""
         import torch  # Not at the top: the preparing processes import this file, and have no use for it.
 
-        from datamodules.noise import ABSENT, Blocks
+        from seqknobs.datamodules.noise import ABSENT, Blocks
 
         rows = indices.numpy(force=True)[..., None]
         places = self.bounds[:-1][rows] + np.arange(self.width)

@@ -8,13 +8,12 @@ import torch
 from lightning import LightningDataModule, Trainer
 from torch import Tensor
 
-from datamodules.loader import Lesson, Loader, TrainingLoader, batch_count, own_share, shuffled
-from datamodules.splits import Splits, overlap_note, spread
-from seqknobs import InputError
-from seqknobs.batch import Batch
-from seqknobs.examples import Example, unless_blank
-from seqknobs.model.transformer import IGNORED
-from seqknobs.trained_on import record_of
+from seqknobs.datamodules.loader import Loader, TrainingBatch, TrainingLoader, batch_count, own_share, shuffled
+from seqknobs.datamodules.splits import Splits, overlap_note, spread
+from seqknobs.errors import InputError
+from seqknobs.text.batch import IGNORED, Batch
+from seqknobs.text.examples import Example, unless_blank
+from seqknobs.text.trained_on import record_of
 
 log = logging.getLogger("seqknobs")
 
@@ -58,7 +57,7 @@ class DialogueData(LightningDataModule):
         return self._reported.get(stage) or spread(self.splits.read(self.names[stage]), self.limit)
 
     def trained_on(self, earlier: str | None, model: str | None) -> str:
-        """`Blueprint.trained_on` after training on this data. `earlier` is that of `model`, where training starts."""
+        """`ModelSpec.trained_on` after training on this data. `earlier` is that of `model`, where training starts."""
         if earlier is None and model:
             earlier = self.splits.recovered_record(model)
         return record_of(self.splits.read("train"), earlier)
@@ -88,15 +87,15 @@ class DialogueData(LightningDataModule):
         tokens = (data.labels != IGNORED).sum(1)
         batches = trainer.accumulate_grad_batches * trainer.world_size
 
-        def lesson(number: int) -> Lesson:
+        def batch(number: int) -> TrainingBatch:
             size, step = self.batch_size * batches, number // trainer.accumulate_grad_batches
             orders = [shuffled(len(data), member.seed, trainer.current_epoch) for member in self.module.members]
             rows = torch.cat([own_share(trainer, order, number, self.batch_size) for order in orders])
             # Lightning averages over ranks and accumulated batches. This makes it a mean over all their tokens.
             weight = batches / torch.stack([tokens[order[step * size : (step + 1) * size]].sum() for order in orders])
-            return self._lesson(data, rows, weight, trim=not self.module.replays)
+            return self._training_batch(data, rows, weight, trim=not self.module.uses_graph)
 
-        return TrainingLoader(batch_count(trainer, len(data), self.batch_size), lesson, trainer)
+        return TrainingLoader(batch_count(trainer, len(data), self.batch_size), batch, trainer)
 
     def val_dataloader(self) -> Loader:
         data = self._encoded("valid") if self.trainer.state.fn == "fit" else self._unseen("valid")
@@ -110,7 +109,7 @@ class DialogueData(LightningDataModule):
         for note in self.module.knobs.notes(data):
             log.warning(note)
         steerer = self.module.steerer
-        size = self.predict_batch_size or steerer.batch_size(data, 1, steerer.blueprint.decoding)
+        size = self.predict_batch_size or steerer.batch_size(data, 1, steerer.spec.decoding)
         return self._in_order(data, size, lambda data, rows: (rows.tolist(), data[rows]))
 
     def _in_order(self, data: Batch, size: int, make: Callable[[Batch, Tensor], Any]) -> Loader:
@@ -118,24 +117,24 @@ class DialogueData(LightningDataModule):
         return Loader(count, lambda number: make(data, own_share(self.trainer, rows, number, size)))
 
     def _encoded(self, stage: str) -> Batch:
-        return self.module.blueprint.encode(self.examples(stage))
+        return self.module.spec.encode(self.examples(stage))
 
     def _unseen(self, stage: str) -> Batch:
         """The split to report on. The model has to be loaded by now, since it says what it trained on."""
         module, name = self.module, self.names[stage]
         paths = [str(self.trainer.ckpt_path or member.pretrained) for member in module.members]
-        splits = self.splits.unseen_by({p: b.trained_on for p, b in zip(paths, module.blueprints, strict=True)})
+        splits = self.splits.unseen_by({p: b.trained_on for p, b in zip(paths, module.specs, strict=True)})
         self._reported[stage] = splits.reported(name, self.limit)
         for note in splits.training_notes(name, self._reported[stage]):
             log.warning(note)
         return self._encoded(stage)
 
-    def _for_every_member(self, data: Batch, rows: Tensor) -> Lesson:
+    def _for_every_member(self, data: Batch, rows: Tensor) -> TrainingBatch:
         members = len(self.module.members)
-        return self._lesson(data, rows.repeat(members), torch.ones(members), trim=True)
+        return self._training_batch(data, rows.repeat(members), torch.ones(members), trim=True)
 
-    def _lesson(self, data: Batch, rows: Tensor, weight: Tensor, trim: bool) -> Lesson:
+    def _training_batch(self, data: Batch, rows: Tensor, weight: Tensor, trim: bool) -> TrainingBatch:
         # A rank with no rows still has to take part in the step, so it gets some that count for nothing.
         batch = data.select(rows if len(rows) else torch.zeros(len(weight), dtype=torch.int64), trim)
         labels = batch.labels if len(rows) else torch.full_like(batch.labels, IGNORED)
-        return Lesson(batch.input_ids, batch.decoder_input_ids, labels, batch.hidden, weight)
+        return TrainingBatch(batch.input_ids, batch.decoder_input_ids, labels, batch.padding_mask, weight)

@@ -5,8 +5,8 @@ import logging
 from collections import Counter
 from pathlib import Path
 
-from datamodules.conversations import with_conversations
-from seqknobs.examples import Example
+from seqknobs.datamodules.conversations import with_conversations
+from seqknobs.text.examples import Example
 
 log = logging.getLogger("seqknobs")
 

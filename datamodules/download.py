@@ -12,7 +12,7 @@ from urllib.request import urlopen
 from tqdm.auto import tqdm
 
 from seqknobs.errors import InputError
-from seqknobs.files import cache_folder, make_once
+from seqknobs.files.writing import cache_folder, make_once
 
 OFFICIAL_URL = "https://raw.githubusercontent.com/alexa/Topical-Chat/7c939229cbcf6f55f6977b341a5a2f2fe982d53f/"
 _MIRROR_VARIABLE = "SEQKNOBS_TOPICAL_CHAT_URL"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yaml
 
-from seqknobs import storage
+from seqknobs.checkpoints import storage
 
 
 def training_data(model: str, nearby: Path | None) -> Iterator[Path]:

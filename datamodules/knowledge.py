@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from seqknobs.sentences import split_sentences
+from seqknobs.text.sentences import split_sentences
 
 _LEADS = ("shortened_wiki_lead_section", "summarized_wiki_lead_section")
 _ARTICLE_SECTIONS = ("AS1", "AS2", "AS3", "AS4")

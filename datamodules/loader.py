@@ -12,19 +12,19 @@ from torch import Tensor
 from seqknobs.randomness import key_of
 
 
-class Lesson(NamedTuple):
+class TrainingBatch(NamedTuple):
     """One batch of teacher forcing."""
 
     input_ids: Tensor
     decoder_input_ids: Tensor
     labels: Tensor
-    hidden: Tensor | None
+    padding_mask: Tensor | None
     weight: Tensor
     """For each model, what turns the sum of its token losses into its loss."""
 
-    def pin_memory(self) -> "Lesson":
+    def pin_memory(self) -> "TrainingBatch":
         """A copy to a GPU from memory that is not pinned would wait for the step before."""
-        return Lesson._make(t.pin_memory() if t is not None and t.is_cpu else t for t in self)
+        return TrainingBatch._make(t.pin_memory() if t is not None and t.is_cpu else t for t in self)
 
 
 class Loader:
@@ -43,14 +43,14 @@ class Loader:
 class TrainingLoader(Loader):
     """Takes its place from the trainer, whose progress a checkpoint restores."""
 
-    def __init__(self, length: int, batch: Callable[[int], Lesson], trainer: Trainer) -> None:
+    def __init__(self, length: int, batch: Callable[[int], TrainingBatch], trainer: Trainer) -> None:
         super().__init__(length, batch)
         self.trainer = trainer
 
     def __iter__(self) -> Iterator[Any]:
         while (number := self.trainer.fit_loop.epoch_loop.batch_idx + 1) < self.length:
-            lesson = self.batch(number)
-            yield lesson.pin_memory() if self.trainer.strategy.root_device.type == "cuda" else lesson
+            batch = self.batch(number)
+            yield batch.pin_memory() if self.trainer.strategy.root_device.type == "cuda" else batch
 
     def state_dict(self) -> dict[str, Any]:
         """Empty, but tells Lightning that this loader can resume."""

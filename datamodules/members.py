@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from datamodules.objectives import Objective
+from seqknobs.datamodules.objectives import Objective
 
 
 @dataclass(frozen=True)

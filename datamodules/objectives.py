@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from datamodules.noise import ABSENT, Blocks, Spans, choose_spans, close_gaps, interleave, permute_sentences
 from seqknobs.classes import import_class
+from seqknobs.datamodules.noise import ABSENT, Blocks, Spans, choose_spans, close_gaps, interleave, permute_sentences
 from seqknobs.errors import InputError
-from seqknobs.vocabulary import Vocabulary
+from seqknobs.text.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)
@@ -255,7 +255,7 @@ def objective(spec: str | Mapping[str, float] | Objective) -> Objective:
         return Mixture(tuple(objective(name) for name in spec), tuple(spec.values()))
     if isinstance(spec, str) and "." in spec:
         if not (isinstance(kind := import_class(spec), type) and issubclass(kind, Objective)):
-            raise InputError(f"{spec} is not a subclass of datamodules.objectives.Objective.")
+            raise InputError(f"{spec} is not a subclass of seqknobs.datamodules.objectives.Objective.")
         return kind()
     if not isinstance(spec, str) or spec not in OBJECTIVES:
         raise InputError(f"Unknown objective {spec!r}. Choose from {', '.join(OBJECTIVES)}, or map names to weights.")

@@ -5,8 +5,8 @@ from itertools import zip_longest
 from pathlib import Path
 
 from seqknobs.errors import InputError
-from seqknobs.limits import RECORD_CHARACTERS
-from seqknobs.text_file import open_text
+from seqknobs.files.limits import RECORD_CHARACTERS
+from seqknobs.files.text_file import open_text
 
 SOURCE, TARGET = ".source", ".target"
 

@@ -10,16 +10,16 @@ from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
-from datamodules.conversations import with_conversations, without_closing_turns
-from datamodules.division import Division, divide, training_part_by_ids
-from datamodules.earlier_runs import training_data
-from datamodules.parallel_text import SOURCE, read_pairs
-from datamodules.topical_chat import CLONE_FOLDERS, TopicalChat, clone_splits
+from seqknobs.datamodules.conversations import with_conversations, without_closing_turns
+from seqknobs.datamodules.division import Division, divide, training_part_by_ids
+from seqknobs.datamodules.earlier_runs import training_data
+from seqknobs.datamodules.parallel_text import SOURCE, read_pairs
+from seqknobs.datamodules.topical_chat import CLONE_FOLDERS, TopicalChat, clone_splits
 from seqknobs.errors import InputError
-from seqknobs.examples import Example, given, split_speaker
-from seqknobs.files import read_records
-from seqknobs.sentences import clean_questions
-from seqknobs.trained_on import keys_in, record_of
+from seqknobs.files.reading import read_records
+from seqknobs.text.examples import Example, given, split_speaker
+from seqknobs.text.sentences import clean_questions
+from seqknobs.text.trained_on import keys_in, record_of
 
 log = logging.getLogger("seqknobs")
 
@@ -53,7 +53,7 @@ class Splits:
         return examples
 
     def unseen_by(self, models: Mapping[str, str | None]) -> "Splits":
-        """This data for reporting on `models`, which maps their paths to their `Blueprint.trained_on`.
+        """This data for reporting on `models`, which maps their paths to their `ModelSpec.trained_on`.
 
         The `valid` and `test` of one file then lack what any of them trained on. Splits that the user made stay whole.
         """
@@ -71,7 +71,7 @@ class Splits:
         return self.unseen_by({"": record_of(self.read("train"))}) if isinstance(self._source, _OneFile) else self
 
     def recovered_record(self, model: str) -> str | None:
-        """`Blueprint.trained_on` for a model that was saved without it, or None if its run's data is not found."""
+        """`ModelSpec.trained_on` for a model that was saved without it, or None if its run's data is not found."""
         record = None
         for path in training_data(model, Path(self._origin).expanduser()):
             with suppress(InputError):

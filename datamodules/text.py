@@ -9,14 +9,14 @@ import torch.distributed
 from lightning import LightningDataModule, Trainer
 from torch import Tensor
 
-from datamodules.corpus import Corpus, Split
-from datamodules.loader import Lesson, Loader, TrainingLoader, shuffled
-from datamodules.objectives import Controls, Objective
-from datamodules.objectives import objective as objective_of
-from seqknobs import InputError
-from seqknobs.model.transformer import IGNORED
+from seqknobs.datamodules.corpus import Corpus, Split
+from seqknobs.datamodules.loader import Loader, TrainingBatch, TrainingLoader, shuffled
+from seqknobs.datamodules.objectives import Controls, Objective
+from seqknobs.datamodules.objectives import objective as objective_of
+from seqknobs.errors import InputError
 from seqknobs.randomness import key_of
-from seqknobs.vocabulary import Vocabulary
+from seqknobs.text.batch import IGNORED
+from seqknobs.text.vocabulary import Vocabulary
 
 
 class TextData(LightningDataModule):
@@ -77,19 +77,19 @@ class TextData(LightningDataModule):
         size, accumulated = self.batch_size * self._batches_in_a_step, trainer.accumulate_grad_batches
         steps, shares, worker = len(corpus.train) // size, self._shares(size), ThreadPoolExecutor(1)
 
-        def noised(epoch: int, step: int) -> tuple[list[Lesson], Tensor]:
+        def noised(epoch: int, step: int) -> tuple[list[TrainingBatch], Tensor]:
             """This rank's batches of an optimizer step, and how many labels each model has in them."""
             rows = [shuffled(len(corpus.train), seed, epoch)[step * size : (step + 1) * size] for seed in noise.seeds]
             keys = [key_of(seed, epoch, step, 0) for seed in noise.seeds]
             own = [noise(corpus.train, rows, keys, places) for places in shares]
-            return own, torch.stack([(lesson.labels != IGNORED).view(len(keys), -1).sum(1) for lesson in own]).sum(0)
+            return own, torch.stack([(batch.labels != IGNORED).view(len(keys), -1).sum(1) for batch in own]).sum(0)
 
         @lru_cache(maxsize=2)
-        def started(number: int) -> Future[tuple[list[Lesson], Tensor]]:
+        def started(number: int) -> Future[tuple[list[TrainingBatch], Tensor]]:
             return worker.submit(noised, *divmod(number, steps))
 
         @lru_cache(maxsize=1)
-        def lessons(epoch: int, step: int) -> list[Lesson]:
+        def batches(epoch: int, step: int) -> list[TrainingBatch]:
             """Weighted by the labels of all ranks. The next step's noise is made while this step trains."""
             own, tokens = started(epoch * steps + step).result()
             started(epoch * steps + step + 1)
@@ -98,14 +98,14 @@ class TextData(LightningDataModule):
                 torch.distributed.all_reduce(tokens)
             # Lightning averages over ranks and accumulated batches. This makes it a mean over all their tokens.
             weight = self._batches_in_a_step / tokens.clamp(min=1)
-            return [lesson._replace(weight=weight) for lesson in own]
+            return [batch._replace(weight=weight) for batch in own]
 
         # Only whole steps, so that every batch has one shape. The rest of an epoch changes with its order.
         if len(corpus.train) < size:
             raise InputError(f"{self.root} gives {len(corpus.train)} training blocks, less than one batch of {size}.")
         return TrainingLoader(
             steps * accumulated,
-            lambda number: lessons(trainer.current_epoch, number // accumulated)[number % accumulated],
+            lambda number: batches(trainer.current_epoch, number // accumulated)[number % accumulated],
             trainer,
         )
 
@@ -117,7 +117,7 @@ class TextData(LightningDataModule):
         rows = ((torch.arange(pairs) * blocks // pairs)[:, None] + torch.arange(2)) % blocks
         groups = rows.split(max(1, self.batch_size * self._batches_in_a_step // 2))
 
-        def lesson(number: int) -> Lesson:
+        def batch(number: int) -> TrainingBatch:
             group, part = divmod(number, accumulated)
             own = self._shares(len(groups[group]))[part]
             # A rank with no pairs still has to take part, so it gets one that counts for nothing.
@@ -126,7 +126,7 @@ class TextData(LightningDataModule):
             noised = noise(corpus.valid, [groups[group].flatten()] * members, keys, places.flatten())
             return noised if len(own) else noised._replace(labels=torch.full_like(noised.labels, IGNORED))
 
-        return Loader(len(groups) * accumulated, lesson)
+        return Loader(len(groups) * accumulated, batch)
 
     def _shares(self, size: int) -> tuple[Tensor, ...]:
         """This rank's places in a global batch, for each batch that it accumulates."""
@@ -135,15 +135,15 @@ class TextData(LightningDataModule):
 
     def _prepared(self) -> tuple[Corpus, "_Noise"]:
         module: Any = self.trainer.lightning_module
-        blueprint, positions = module.blueprint, module.model.architecture.max_positions
+        spec, positions = module.spec, module.model.architecture.max_positions
         if positions and self.block_tokens > positions:
             raise InputError(f"`block_tokens` is {self.block_tokens}, but the model has {positions} positions.")
-        controls = Controls.of(blueprint.vocabulary, blueprint.start)
+        controls = Controls.of(spec.vocabulary, spec.start)
         objectives = [objective_of(member.objective or self.objective) for member in module.members]
         for objective in objectives:
             objective.check(controls, self.block_tokens)
         noise = _Noise(objectives, [member.seed for member in module.members], controls)
-        return self.corpus_for(blueprint.vocabulary), noise
+        return self.corpus_for(spec.vocabulary), noise
 
 
 class _Noise:
@@ -155,7 +155,7 @@ class _Noise:
             self.groups.setdefault(objectives.index(objective), []).append(model)
         self.order = torch.tensor([model for models in self.groups.values() for model in models]).argsort()
 
-    def __call__(self, split: Split, rows: list[Tensor], keys: list[int], places: Tensor) -> Lesson:
+    def __call__(self, split: Split, rows: list[Tensor], keys: list[int], places: Tensor) -> TrainingBatch:
         """Of each model's global batch `rows`, those at `places`. A block's noise is the same whoever gets it."""
 
         @cache
@@ -172,4 +172,4 @@ class _Noise:
             torch.cat(tensors).unflatten(0, (len(rows), -1))[self.order].flatten(0, 1)
             for tensors in zip(*parts, strict=True)
         )
-        return Lesson(input_ids, decoder_input_ids, labels, ~present, torch.ones(len(rows)))
+        return TrainingBatch(input_ids, decoder_input_ids, labels, ~present, torch.ones(len(rows)))

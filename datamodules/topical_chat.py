@@ -9,11 +9,12 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from datamodules import knowledge
-from datamodules.download import download
+from seqknobs.datamodules import knowledge
+from seqknobs.datamodules.download import download
 from seqknobs.errors import InputError
-from seqknobs.examples import Example
-from seqknobs.files import cache_folder, make_once, read_json, read_text
+from seqknobs.files.reading import read_json, read_text
+from seqknobs.files.writing import cache_folder, make_once
+from seqknobs.text.examples import Example
 
 CLONE_FOLDERS = ("conversations", "TopicalChatEnriched")
 _OFFICIAL_SPLITS = ("train", "valid_freq", "valid_rare", "test_freq", "test_rare")

@@ -1,6 +1,6 @@
 """What Lightning trains."""
 
-from lightning_modules.denoiser import Denoiser
-from lightning_modules.finetuner import FineTuner
+from seqknobs.lightning_modules.denoiser import Denoiser
+from seqknobs.lightning_modules.finetuner import FineTuner
 
 __all__ = ["Denoiser", "FineTuner"]

@@ -5,22 +5,22 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from datamodules.loader import Lesson
-from datamodules.members import Member
-from datamodules.text import TextData
-from lightning_modules.learner import Learner, load_start
-from lightning_modules.recipe import Recipe
-from seqknobs import Layout
-from seqknobs.checkpoint import Checkpoint
+from seqknobs.checkpoints.checkpoint import Checkpoint
+from seqknobs.checkpoints.mini import MiniBart
+from seqknobs.datamodules.loader import TrainingBatch
+from seqknobs.datamodules.members import Member
+from seqknobs.datamodules.text import TextData
 from seqknobs.errors import InputError
-from seqknobs.mini import MiniBart
-from seqknobs.model.transformer import IGNORED
-from seqknobs.variant import Variant
+from seqknobs.lightning_modules.optimizer import OptimizerConfig
+from seqknobs.lightning_modules.seq2seq import Seq2SeqModule, load_start
+from seqknobs.model.variant import Variant
+from seqknobs.text.batch import IGNORED
+from seqknobs.text.layout import Layout
 
 _SHOWN = 2
 
 
-class Denoiser(Learner):
+class Denoiser(Seq2SeqModule):
     def __init__(
         self,
         pretrained: str | None = None,
@@ -47,7 +47,7 @@ class Denoiser(Learner):
             cuda_graph: On a GPU, replay each whole step as a CUDA graph, and compile the layers of a long run.
         """
         super().__init__(
-            Recipe(learning_rate, warmup_steps, weight_decay, gradient_clip), pretrained, members, cuda_graph
+            OptimizerConfig(learning_rate, warmup_steps, weight_decay, gradient_clip), pretrained, members, cuda_graph
         )
         self.mini, self.dropout = mini, dropout
 
@@ -64,41 +64,45 @@ class Denoiser(Learner):
     def create(self, stage: str, pretrained: str | None) -> Checkpoint:
         if pretrained:
             start = load_start(pretrained)
-            if not start.blueprint.vocabulary.agrees_with(start.blueprint.vocabulary.source):
+            if not start.spec.vocabulary.agrees_with(start.spec.vocabulary.source):
                 raise InputError(f"{pretrained} has a vocabulary for each side, so it cannot learn to denoise.")
         else:
             start = self.mini.build(self.data.new_corpus(self.mini.vocabulary).vocabulary)
         return start.for_training(Layout("plain"), Variant(), self.dropout, pretraining=True)
 
     def data_checksums(self) -> dict[str, str]:
-        return {"the corpus's text or its division into blocks": self.data.corpus_for(self.blueprint.vocabulary).key}
+        return {"the corpus's text or its division into blocks": self.data.corpus_for(self.spec.vocabulary).key}
 
-    def validation_sums(self, lesson: Lesson) -> dict[str, Tensor]:
+    def validation_sums(self, batch: TrainingBatch) -> dict[str, Tensor]:
         """`encoder_gain` is what the loss rises by when each block gets its neighbour's input."""
 
         def swapped(tensor: Tensor) -> Tensor:
             return tensor.unflatten(0, (-1, 2)).flip(1).flatten(0, 1)
 
-        assert lesson.hidden is not None
-        loss = self.losses(lesson)
-        blind = self.losses(lesson._replace(input_ids=swapped(lesson.input_ids), hidden=swapped(lesson.hidden)))
+        assert batch.padding_mask is not None
+        loss = self.losses(batch)
+        blind = self.losses(
+            batch._replace(input_ids=swapped(batch.input_ids), padding_mask=swapped(batch.padding_mask))
+        )
         return {"loss": loss, "encoder_gain": blind - loss}
 
-    def on_validation_batch_end(self, outputs: object, lesson: Lesson, batch_idx: int, dataloader_idx: int = 0) -> None:
-        if batch_idx == 0 and any(watched.board for watched in self.watched):
-            for watched, samples in zip(self.everyone, self._reconstructions(lesson), strict=True):
-                if watched.diverged_by is None:
-                    watched.show("valid/reconstructions", samples, self.global_step)
+    def on_validation_batch_end(
+        self, outputs: object, batch: TrainingBatch, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
+        if batch_idx == 0 and any(history.board for history in self.active_histories):
+            for history, samples in zip(self.histories, self._reconstructions(batch), strict=True):
+                if history.diverged_by is None:
+                    history.show("valid/reconstructions", samples, self.global_step)
 
-    def _reconstructions(self, lesson: Lesson) -> Iterator[list[dict[str, str]]]:
+    def _reconstructions(self, batch: TrainingBatch) -> Iterator[list[dict[str, str]]]:
         """For each model's first blocks, the likeliest token at each position, given the true ones before it."""
-        assert lesson.hidden is not None
-        rows = torch.arange(len(lesson.labels), device=self.device).view(len(self.members), -1)[:, :_SHOWN].flatten()
-        inputs, labels, hidden = lesson.input_ids[rows], lesson.labels[rows], lesson.hidden[rows]
-        best = self.model(inputs, lesson.decoder_input_ids[rows], hidden).argmax(-1)
-        inputs, labels, hidden, best = (tensor.cpu() for tensor in (inputs, labels, hidden, best))
-        decode, samples = self.blueprint.vocabulary.tokenizer.decode, []
+        assert batch.padding_mask is not None
+        rows = torch.arange(len(batch.labels), device=self.device).view(len(self.members), -1)[:, :_SHOWN].flatten()
+        inputs, labels, padding_mask = batch.input_ids[rows], batch.labels[rows], batch.padding_mask[rows]
+        best = self.model(inputs, batch.decoder_input_ids[rows], padding_mask).argmax(-1)
+        inputs, labels, padding_mask, best = (tensor.cpu() for tensor in (inputs, labels, padding_mask, best))
+        decode, samples = self.spec.vocabulary.tokenizer.decode, []
         for n, counted in enumerate(labels != IGNORED):
-            parts = {"input": inputs[n, ~hidden[n]], "target": labels[n, counted], "output": best[n, counted]}
+            parts = {"input": inputs[n, ~padding_mask[n]], "target": labels[n, counted], "output": best[n, counted]}
             samples.append({name: decode(ids.tolist(), False) for name, ids in parts.items()})
         return (samples[start : start + _SHOWN] for start in range(0, len(samples), _SHOWN))

@@ -10,21 +10,25 @@ from typing import Any
 
 import torch
 
-from datamodules.dialogue import DialogueData
-from datamodules.members import Member
-from lightning_modules.learner import Learner, load_start
-from lightning_modules.recipe import Recipe
-from seqknobs import DecodingChanges, InputError, Knobs, LayoutChanges, Steerer, storage
-from seqknobs.batch import Batch
-from seqknobs.checkpoint import Blueprint, Checkpoint
-from seqknobs.examples import Example, split_speaker
-from seqknobs.layout import LayoutName
-from seqknobs.mini import MiniBart
-from seqknobs.variant import Variant
-from seqknobs.vocabulary import Vocabulary
+from seqknobs.checkpoints import storage
+from seqknobs.checkpoints.checkpoint import Checkpoint, ModelSpec
+from seqknobs.checkpoints.decoding import DecodingChanges
+from seqknobs.checkpoints.mini import MiniBart
+from seqknobs.datamodules.dialogue import DialogueData
+from seqknobs.datamodules.members import Member
+from seqknobs.errors import InputError
+from seqknobs.generation.steerer import Steerer
+from seqknobs.lightning_modules.optimizer import OptimizerConfig
+from seqknobs.lightning_modules.seq2seq import Seq2SeqModule, load_start
+from seqknobs.model.variant import Variant
+from seqknobs.steering.knobs import Knobs
+from seqknobs.text.batch import Batch
+from seqknobs.text.examples import Example, split_speaker
+from seqknobs.text.layout import LayoutChanges, LayoutName
+from seqknobs.text.vocabulary import Vocabulary
 
 
-class FineTuner(Learner):
+class FineTuner(Seq2SeqModule):
     def __init__(
         self,
         pretrained: str | None = None,
@@ -63,7 +67,7 @@ class FineTuner(Learner):
                 default only for dialogue, whose inputs have one length anyway.
         """
         super().__init__(
-            Recipe(learning_rate, warmup_steps, weight_decay, gradient_clip),
+            OptimizerConfig(learning_rate, warmup_steps, weight_decay, gradient_clip),
             pretrained,
             members,
             cuda_graph is not False,
@@ -77,8 +81,8 @@ class FineTuner(Learner):
         return self.trainer.datamodule  # type: ignore[attr-defined]
 
     @property
-    def replays(self) -> bool:
-        return super().replays and (self.pads_any_layout or self.blueprint.layout.name != "plain")
+    def uses_graph(self) -> bool:
+        return super().uses_graph and (self.pads_any_layout or self.spec.layout.name != "plain")
 
     def create(self, stage: str, pretrained: str | None) -> Checkpoint:
         if stage != "fit":
@@ -86,26 +90,26 @@ class FineTuner(Learner):
                 raise InputError("There is no model. Give --ckpt_path or --model.pretrained.")
             return storage.load(pretrained)
         start = load_start(pretrained) if pretrained else self.mini.build(self._new_vocabulary)
-        own, dialogue = start.blueprint.layout, self.data.examples("train")[0].turns is not None
+        own, dialogue = start.spec.layout, self.data.examples("train")[0].turns is not None
         suitable = own if dialogue == (own.name != "plain") else own.changed("hazarika2021" if dialogue else "plain")
         texts = _texts([*self.data.examples("train"), *self.data.examples("valid")])
         new = start.for_training(suitable.changed(self.layout), self.variant, self.dropout, texts)
-        return replace(new, blueprint=self._with_trained_on(new.blueprint, pretrained))
+        return replace(new, spec=self._with_trained_on(new.spec, pretrained))
 
     @cached_property
     def _new_vocabulary(self) -> Vocabulary:
         return Vocabulary.train(list(_texts(self.data.examples("train"))), self.mini.vocabulary)
 
-    def _with_trained_on(self, blueprint: Blueprint, source: str | None) -> Blueprint:
-        return replace(blueprint, trained_on=self.data.trained_on(blueprint.trained_on, source))
+    def _with_trained_on(self, spec: ModelSpec, source: str | None) -> ModelSpec:
+        return replace(spec, trained_on=self.data.trained_on(spec.trained_on, source))
 
     def adopt(self, checkpoints: Sequence[Checkpoint]) -> None:
         super().adopt([c.with_layout(self.layout).with_decoding(self.decoding) for c in checkpoints])
-        self.blueprint.layout.check(self.blueprint.vocabulary)
+        self.spec.layout.check(self.spec.vocabulary)
 
     def on_fit_start(self) -> None:
-        if self.blueprint.trained_on is None:  # The run is resumed from a checkpoint that is too old to say.
-            self.blueprints = [self._with_trained_on(b, str(self.trainer.ckpt_path)) for b in self.blueprints]
+        if self.spec.trained_on is None:  # The run is resumed from a checkpoint that is too old to say.
+            self.specs = [self._with_trained_on(b, str(self.trainer.ckpt_path)) for b in self.specs]
         super().on_fit_start()
 
     def data_checksums(self) -> dict[str, str]:
@@ -132,12 +136,12 @@ class FineTuner(Learner):
         """Each example's place in the split, and its response."""
         (places, inputs), trials = batch, [(self.knobs, self.seed)]
         with torch.autocast(self.device.type, enabled=False):
-            (outcome,) = self.steerer.run(inputs, trials, self.steerer.blueprint.decoding, progress=False, check=False)
+            (outcome,) = self.steerer.run(inputs, trials, self.steerer.spec.decoding, progress=False, check=False)
         self._lengths += map(len, outcome.ids)
         return list(zip(places, self.steerer.vocabulary.decode(outcome.ids), strict=True))
 
     def on_predict_end(self) -> None:
-        limit = self.steerer.length_limit(self.steerer.blueprint.decoding)
+        limit = self.steerer.length_limit(self.steerer.spec.decoding)
         counts = torch.tensor([self._lengths.count(limit), len(self._lengths)], device=self.device)
         cut, total = self.trainer.strategy.reduce(counts, reduce_op="sum").tolist()
         if cut and self.trainer.is_global_zero:

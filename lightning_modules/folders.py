@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 from lightning import Trainer
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger, WandbLogger
 
-from seqknobs.scratch import scratch_folder, writing
+from seqknobs.files.scratch import scratch_folder, writing
 
 _FOLDERS: WeakKeyDictionary[Trainer, Path] = WeakKeyDictionary()
 

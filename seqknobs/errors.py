@@ -1,5 +1,26 @@
 """The one exception that means "the input is at fault", which the commands print without a traceback."""
 
+import re
+
+_TYPES_TRIED = "Does not validate against"
+
 
 class InputError(ValueError):
     """Bad input. The message names the file, line or value, and says what to do."""
+
+
+def bad_input_in(error: BaseException) -> str | None:
+    """The message for the user, if the input was at fault."""
+    if isinstance(error, InputError) or _TYPES_TRIED in str(error):
+        return cause_in(str(error))
+    return bad_input_in(error.__cause__) if error.__cause__ else None
+
+
+def cause_in(message: str) -> str:
+    """jsonargparse buries the cause among all the types that it tried."""
+    if _TYPES_TRIED not in message:
+        return message
+    noise = rf"{_TYPES_TRIED}|Subtypes:|Errors:|Given value( type)?: (<|Name|Nested)|Expected a <class 'NoneType'>"
+    lines = dict.fromkeys(line.strip(" -") for line in message.splitlines() if not re.search(noise, line))
+    causes = [line for line in lines if not line.startswith("Expected a <class")]
+    return " ".join(line for line in (causes if any(line[-1:] == "." for line in causes) else lines) if line)

@@ -3,8 +3,8 @@
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from seqknobs import storage
-from seqknobs_lab.main import run
+from seqknobs.checkpoints import storage
+from seqknobs.cli.main import run
 
 
 def command(name, *arguments, root):

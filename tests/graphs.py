@@ -6,7 +6,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from seqknobs import graph_cache, graphs
+from seqknobs.generation import graph_cache, graphs
 
 aten = torch.ops.aten
 WAITING = (torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape)

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from lightning import Callback
 
-from seqknobs_lab.main import main
+from seqknobs.cli.main import main
 
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["seqknobs_lab.training", "datamodules.text", "tests.jobs"])
+_FORKS.set_forkserver_preload(["seqknobs.cli.training", "seqknobs.datamodules.text", "tests.jobs"])
 PATIENCE = 300
 """Seconds after which a job counts as hung."""
 ONE_SLURM_TASK = {"SLURM_JOB_NAME": "job", "SLURM_NTASKS": "1", "SLURM_NNODES": "1", "SLURM_PROCID": "0"}

@@ -3,11 +3,11 @@
 import pytest
 import torch
 
-from lightning_modules import replay
 from seqknobs import Code, Decoding, Knobs, Mix, Steerer
+from seqknobs.lightning_modules import graphed_step
 from tests.commands import fit, pretrain
-from tests.test_pretraining import assert_same_model, curve, members
-from tests.test_training import PROBE, QUESTIONS
+from tests.lightning_modules.test_pretraining import assert_same_model, curve, members
+from tests.lightning_modules.test_training import PROBE, QUESTIONS
 from tests.tiny import dialogues
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -45,7 +45,7 @@ def test_graphs_match_eager_steps(tiny, data, tmp_path, stage, stacked, monkeypa
 
     eager, graphed = (train(tmp_path / flag, f"--model.cuda_graph={flag}") for flag in ("false", "true"))
     assert_same_model(eager, graphed, atol=5e-4)
-    monkeypatch.setattr(replay, "COMPILE_FROM_STEPS", 1)
+    monkeypatch.setattr(graphed_step, "COMPILE_FROM_STEPS", 1)
     assert_same_model(eager, train(tmp_path / "compiled", "--model.cuda_graph=true"), atol=5e-4)
     mixed = train(tmp_path / "mixed", "--model.cuda_graph=true", "--trainer.precision=bf16-mixed")
     assert curve(mixed, "valid/loss") == pytest.approx(curve(eager, "valid/loss"), rel=0.02)

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from seqknobs_lab.main import run
+from seqknobs.cli.main import run
 from tests.commands import last_of
 from tests.jobs import alone, fault, job
 from tests.small_runs import finetuning, into, pretraining

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from seqknobs_lab.shipped import ROOT
+from seqknobs.files.shipped import ROOT
 
 pytestmark = pytest.mark.skipif(not shutil.which("make"), reason="needs make")
 

@@ -15,10 +15,10 @@ import pytest
 import yaml
 
 from benchmarks.__main__ import _parser as benchmark_parser
-from datamodules.splits import Splits
-from seqknobs_lab.main import run
-from seqknobs_lab.shipped import ROOT
-from seqknobs_lab.study.forecast import Forecast
+from seqknobs.cli.main import run
+from seqknobs.datamodules.splits import Splits
+from seqknobs.files.shipped import ROOT
+from seqknobs.study.forecast import Forecast
 from tests.commands import fit
 from tests.tiny import dialogues, write_lines
 
@@ -32,7 +32,7 @@ SMALLER = {
     "fit": [*TRAINER, f"--model.mini={MINI}", "--trainer.max_steps=1", "--trainer.limit_val_batches=1", "--probe=null"],
     "predict": TRAINER,
     "evaluate": ["--limit=2", "--seeds=[0]", "--decoding.max_new_tokens=4", "--devices=1", "--num_nodes=1"],
-    "study": ["--dry_run=true"],  # tests/test_study.py runs one.
+    "study": ["--dry_run=true"],  # tests/study/test_study.py runs one.
 }
 
 
@@ -108,7 +108,7 @@ def test_snippets_run_and_print_what_the_page_shows(page, stand_ins, tmp_path, m
         request.getfixturevalue("real_data")  # which brings WordNet
     monkeypatch.chdir(shutil.copytree(stand_ins, tmp_path / "work", symlinks=True))
     monkeypatch.setitem(sys.modules, "manual", module := type(sys)("manual"))
-    monkeypatch.setattr("seqknobs_lab.study.runner.forecast", lambda *_: None)  # It times models of the full size.
+    monkeypatch.setattr("seqknobs.study.runner.forecast", lambda *_: None)  # It times models of the full size.
     printed = ""
     for language, code in blocks(page, "sh", "python", "text"):
         if language == "python":

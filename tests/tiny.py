@@ -9,7 +9,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
-from seqknobs.vocabulary import Vocabulary
+from seqknobs.text.vocabulary import Vocabulary
 
 FAMILIES = ("bart", "t5", "flan")
 KIN = ("mbart", "mbart50", "marian", "marian_separate", "pegasus", "blenderbot")

@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-from seqknobs_lab.main import run
+from seqknobs.cli.main import run
 
 if __name__ == "__main__":
     for arguments in json.loads(Path(sys.argv[1]).read_text()):

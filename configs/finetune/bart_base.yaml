@@ -1,11 +1,11 @@
 # The base model of Hazarika et al. (Appendix A.2).
 model:
-  class_path: lightning_modules.FineTuner
+  class_path: seqknobs.lightning_modules.FineTuner
   init_args:
     pretrained: facebook/bart-base
     learning_rate: 6.25e-5
 data:
-  class_path: datamodules.dialogue.DialogueData
+  class_path: seqknobs.datamodules.dialogue.DialogueData
   init_args:
     batch_size: 20
 trainer:
@@ -13,4 +13,4 @@ trainer:
   precision: auto
 patience: 1
 probe:
-  class_path: callbacks.CtxAugProbe
+  class_path: seqknobs.callbacks.CtxAugProbe

@@ -1,11 +1,11 @@
 # The model of Table 18 in Hazarika et al. Add files from configs/variants for its other rows.
 model:
-  class_path: lightning_modules.FineTuner
+  class_path: seqknobs.lightning_modules.FineTuner
   init_args:
     pretrained: facebook/bart-large
     learning_rate: 6.25e-5
 data:
-  class_path: datamodules.dialogue.DialogueData
+  class_path: seqknobs.datamodules.dialogue.DialogueData
   init_args:
     batch_size: 20
 trainer:

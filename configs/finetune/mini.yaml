@@ -1,17 +1,17 @@
 # Kew & Sennrich's mini BART and its tokenizer, from scratch. Add --model.pretrained to start from a checkpoint.
 model:
-  class_path: lightning_modules.FineTuner
+  class_path: seqknobs.lightning_modules.FineTuner
   init_args:
     learning_rate: 1.0e-3  # theirs is 6.25e-5, the rate of BART-base
     warmup_steps: 0.1  # with a short warm-up, a new model learns to ignore its encoder
 data:
-  class_path: datamodules.dialogue.DialogueData
+  class_path: seqknobs.datamodules.dialogue.DialogueData
   init_args:
     batch_size: 20
 trainer:
   precision: auto
   max_epochs: 10
 probe:
-  class_path: callbacks.CtxAugProbe
+  class_path: seqknobs.callbacks.CtxAugProbe
   init_args:
     max_contexts: 300  # The sentiment judge is 60 times the model's size, and would take a third of the run.

@@ -1,12 +1,12 @@
 # Goes on pre-training BART-base with its own objective, on the corpus given as --data.root.
 model:
-  class_path: lightning_modules.Denoiser
+  class_path: seqknobs.lightning_modules.Denoiser
   init_args:
     pretrained: facebook/bart-base
     learning_rate: 5.0e-5
     warmup_steps: 500
 data:
-  class_path: datamodules.text.TextData
+  class_path: seqknobs.datamodules.text.TextData
   init_args:
     objective: mlm_ps
 trainer:

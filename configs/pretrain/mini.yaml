@@ -1,8 +1,8 @@
 # Kew & Sennrich's pre-training (Appendix A.1). Give the corpus as --data.root, and choose --data.objective.
 model:
-  class_path: lightning_modules.Denoiser
+  class_path: seqknobs.lightning_modules.Denoiser
 data:
-  class_path: datamodules.text.TextData
+  class_path: seqknobs.datamodules.text.TextData
   init_args:
     objective: mlm_ps
     batch_size: 16

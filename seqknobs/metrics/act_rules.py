@@ -8,7 +8,7 @@ import re
 from functools import lru_cache
 from typing import Literal
 
-from seqknobs.sentences import is_question
+from seqknobs.text.sentences import is_question
 
 Act = Literal["PropQ", "SetQ", "ChoiceQ", "Feedback"]
 

@@ -11,8 +11,8 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from tqdm import tqdm
 
+from seqknobs.checkpoints.hub import load_tokenizer, quiet_transformers
 from seqknobs.errors import InputError
-from seqknobs.hub import load_tokenizer, quiet_transformers
 from seqknobs.model.linear import Linear
 
 _CPU_BATCH_TOKENS, _ACCELERATOR_BATCH_TOKENS = 1024, 8192

@@ -10,7 +10,7 @@ from seqknobs.errors import InputError
 from seqknobs.metrics.act_rules import Act, dialogue_act
 from seqknobs.metrics.base import Metric, Responses
 from seqknobs.metrics.classifier import ClassifierJudge
-from seqknobs.sentences import is_question, split_response
+from seqknobs.text.sentences import is_question, split_response
 
 ACTS: tuple[Act, ...] = get_args(Act)
 

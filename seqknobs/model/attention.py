@@ -46,9 +46,11 @@ class LengthGroup(NamedTuple):
     width: int
 
 
-def length_groups(hidden: Tensor) -> tuple[LengthGroup, ...]:
+def length_groups(padding_mask: Tensor) -> tuple[LengthGroup, ...]:
     """Divides the [C, S] contexts, best given longest first, so that a CPU can skip most of their padding."""
-    widths = (~hidden * torch.arange(1, hidden.shape[1] + 1)).amax(1).flip(0).cummax(0).values.flip(0).tolist()
+    widths = (
+        (~padding_mask * torch.arange(1, padding_mask.shape[1] + 1)).amax(1).flip(0).cummax(0).values.flip(0).tolist()
+    )
     starts = [0]
     for row, width in enumerate(widths):
         if width < _GROUP_RATIO * widths[starts[-1]] - _GROUP_SLACK:

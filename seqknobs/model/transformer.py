@@ -13,9 +13,7 @@ from seqknobs.model.attention import Context, added
 from seqknobs.model.dropout import Dropout
 from seqknobs.model.layers import Layer
 from seqknobs.model.linear import Linear
-
-IGNORED = -100
-"""The label of a position that carries no loss."""
+from seqknobs.text.batch import IGNORED
 
 
 class Stack(nn.Module):
@@ -70,18 +68,18 @@ class Transformer(nn.Module):
             embedded = torch.where((ids == self.architecture.padding_id)[..., None], embedded.detach(), embedded)
         return _scaled(embedded, self.architecture.embedding_scale)
 
-    def encode(self, input_ids: Tensor, hidden: Tensor | None = None) -> Tensor:
-        """[B, S] to [B, S, D]. `hidden` marks the positions that nothing may attend to."""
+    def encode(self, input_ids: Tensor, padding_mask: Tensor | None = None) -> Tensor:
+        """[B, S] to [B, S, D]. `padding_mask` marks the positions that nothing may attend to."""
         x, mask = self.encoder.enter(self.embed(input_ids, self.source_embedding))
-        mask = added(mask, _key_mask(hidden))
+        mask = added(mask, _key_mask(padding_mask))
         for layer in self.encoder.layers:
             x = layer(x, partial(layer.self_attention, mask=mask))
         return self.encoder.leave(x)
 
-    def decode(self, decoder_input_ids: Tensor, encoded: Tensor, hidden: Tensor | None = None) -> Tensor:
+    def decode(self, decoder_input_ids: Tensor, encoded: Tensor, padding_mask: Tensor | None = None) -> Tensor:
         """[B, T] to [B, T, D], with no knobs and no cache."""
         x, self_mask = self.decoder.enter(self.embed(decoder_input_ids))
-        cross_mask = _key_mask(hidden)
+        cross_mask = _key_mask(padding_mask)
         for layer in self.decoder.layers:
             context = Context(layer.cross_attention.project(encoded), cross_mask) if layer.cross_attention else None
             x = layer(x, partial(layer.self_attention, mask=self_mask), context)
@@ -90,13 +88,15 @@ class Transformer(nn.Module):
     def logits(self, decoded: Tensor) -> Tensor:
         return self.head(_scaled(decoded, self.architecture.output_scale))
 
-    def forward(self, input_ids: Tensor, decoder_input_ids: Tensor, hidden: Tensor | None = None) -> Tensor:
+    def forward(self, input_ids: Tensor, decoder_input_ids: Tensor, padding_mask: Tensor | None = None) -> Tensor:
         """Logits, [B, T, V]."""
-        return self.logits(self.decode(decoder_input_ids, self.encode(input_ids, hidden), hidden))
+        return self.logits(self.decode(decoder_input_ids, self.encode(input_ids, padding_mask), padding_mask))
 
-    def losses(self, input_ids: Tensor, decoder_input_ids: Tensor, labels: Tensor, hidden: Tensor | None) -> Tensor:
+    def losses(
+        self, input_ids: Tensor, decoder_input_ids: Tensor, labels: Tensor, padding_mask: Tensor | None
+    ) -> Tensor:
         """Each label's negative log-probability, [B, T]; 0 where it is ignored."""
-        decoded = self.decode(decoder_input_ids, self.encode(input_ids, hidden), hidden)
+        decoded = self.decode(decoder_input_ids, self.encode(input_ids, padding_mask), padding_mask)
         if labels.is_cpu and isinstance(self.head, nn.Linear):
             # Half of a batch's labels are padding. Elsewhere, fixed shapes are worth more than skipping them.
             # A narrow model's logits dwarf all else, and are twice as fast in parts that fit the cache.
@@ -119,8 +119,8 @@ class Transformer(nn.Module):
                 module.bias.zero_()
 
 
-def _key_mask(hidden: Tensor | None) -> Tensor | None:
-    return None if hidden is None else torch.where(hidden, -torch.inf, 0.0)[:, None, None]
+def _key_mask(padding_mask: Tensor | None) -> Tensor | None:
+    return None if padding_mask is None else torch.where(padding_mask, -torch.inf, 0.0)[:, None, None]
 
 
 def _scaled(x: Tensor, factor: float) -> Tensor:

@@ -1,0 +1,1 @@
+"""Loading and saving a model with its vocabulary, layout and decoding settings."""

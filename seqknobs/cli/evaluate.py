@@ -1,0 +1,29 @@
+"""`seqknobs evaluate`."""
+
+import re
+from pathlib import Path
+
+from seqknobs.cli.arguments import parse
+from seqknobs.evaluation.evaluation import Evaluation
+from seqknobs.evaluation.launchers import launched_processes
+from seqknobs.evaluation.results import Results
+from seqknobs.report import summary
+
+
+def main(arguments: list[str]) -> Results:
+    evaluation = parse(Evaluation, "evaluate", [*_flags_of_launcher(), *map(_without_trainer, arguments)])
+    results = evaluation.run()
+    if evaluation.processes.first:
+        print(f"{summary(results)}\n\nReport: {Path(evaluation.out, 'report.html').resolve()}")
+    return results
+
+
+def _flags_of_launcher() -> list[str]:
+    """Under torchrun or SLURM, the processes that it started are the default."""
+    devices, nodes = launched_processes()
+    return [f"--devices={devices}", f"--num_nodes={nodes}"]
+
+
+def _without_trainer(word: str) -> str:
+    """So that a job's script can give `fit` and `evaluate` the same flags."""
+    return re.sub(r"^--trainer\.(?=devices|num_nodes)", "--", re.sub(r"^--trainer\.accelerator", "--device", word))

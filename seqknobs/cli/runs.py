@@ -1,0 +1,45 @@
+"""The run that `--ckpt_path last` resumes."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from seqknobs.callbacks.best import LAST
+from seqknobs.errors import InputError
+from seqknobs.files.reading import read_text
+from seqknobs.lightning_modules.folders import numbered_folders
+from seqknobs.text.layout import Layout, LayoutChanges
+
+# The batch size goes with the number of devices, and the others have no part in training.
+_FREE_TO_CHANGE = ("data.batch_size", "model.decoding", "model.knobs", "model.seed")
+
+
+def newest_resumable(root: Path) -> Path | None:
+    folders = {number: folder for number, folder in numbered_folders(root).items() if (folder / LAST).is_file()}
+    return folders[max(folders)] if folders else None
+
+
+def check_same_run(folder: Path, config: str) -> None:
+    """Refuses to take another experiment's weights for those of `config`, which is YAML."""
+    theirs, ours = (dict(_identity(yaml.safe_load(text))) for text in (read_text(folder / "config.yaml"), config))
+    for name in (name for name in ours if ours[name] != theirs.get(name, ours[name])):
+        raise InputError(
+            f"The newest run, {folder}, has `{name}` {theirs[name]!r}, not {ours[name]!r}. Give each experiment its "
+            f"own --trainer.default_root_dir, or resume all the same with --ckpt_path {folder / LAST}."
+        )
+
+
+def _identity(config: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    yield "seed_everything", config["seed_everything"]
+    for part in ("model", "data"):
+        yield part, config[part]["class_path"].rpartition(".")[2]
+        for name, value in config[part].get("init_args", {}).items():
+            option = f"{part}.{name}"
+            if option == "model.layout" and value:  # It can be written in several ways.
+                yield option, Layout.of(LayoutChanges(**value) if isinstance(value, dict) else value)
+            elif option in ("model.mini", "model.variant"):  # A later release may give them more options.
+                yield from ((f"{option}.{key}", setting) for key, setting in value.items())
+            elif option not in _FREE_TO_CHANGE:
+                yield option, value

@@ -1,0 +1,1 @@
+"""Generating with each setting and seed, and measuring the responses."""

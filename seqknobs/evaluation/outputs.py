@@ -1,0 +1,100 @@
+"""The folders of an evaluation and of a study. One never mixes two runs, and is complete if it has `report.html`."""
+
+import hashlib
+import json
+import logging
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from urllib.parse import quote
+
+from filelock import FileLock, Timeout
+
+from seqknobs.errors import InputError
+from seqknobs.evaluation.responses import write_responses
+from seqknobs.evaluation.results import Results
+from seqknobs.evaluation.settings import Setting
+from seqknobs.files.output_folder import OutputFolder, matching
+from seqknobs.files.reading import read_json
+from seqknobs.files.scratch import writing
+from seqknobs.files.writing import write_text
+from seqknobs.report import csv_text, write_report
+
+log = logging.getLogger("seqknobs")
+
+SHARDS = ".pieces"
+_LONGEST_NAME = 200
+
+
+def _report_files(tables: Sequence[str], figures: Sequence[str]) -> list[str]:
+    written = [f"tables/{name}.{suffix}" for name in tables for suffix in ("csv", "md", "tex")]
+    return [*written, *(f"figures/{name}.pdf" for name in figures), "report.html"]
+
+
+_EVALUATION_FILES = [
+    *("responses.jsonl", "metrics.csv", "settings.json"),
+    *_report_files(["metrics", "significance", "sweep-[0-9]*"], ["trade-off", "sweep-[0-9]*"]),
+]
+_STUDY_FILES = _report_files(
+    ["table1", "table5", "table5-seeds", "models"], ["figure[123]", "figure[13]-mini", "pretraining"]
+)
+
+
+def evaluation_folder(out: Path, swept: Iterable[str] = ()) -> OutputFolder:
+    """`swept` names the settings whose chosen knobs will be written."""
+    return OutputFolder(out, [*map(_knobs_file, swept), *_EVALUATION_FILES], _unlisted_evaluation)
+
+
+def study_folder(out: Path) -> OutputFolder:
+    return OutputFolder(out, _STUDY_FILES, _unlisted_study)
+
+
+@contextmanager
+def reserved(folder: OutputFolder) -> Iterator[None]:
+    """Evaluations into one folder take turns."""
+    lock = FileLock(folder.path / ".lock")
+    with ExitStack() as held:
+        with writing(folder.path):
+            try:
+                held.enter_context(lock.acquire(timeout=0))
+            except Timeout:
+                log.info("Waiting for another evaluation into %s to finish.", folder.path)
+                held.enter_context(lock.acquire())
+        folder.check()
+        yield
+
+
+def publish(results: Results, chosen: Sequence[Setting], out: Path) -> None:
+    with evaluation_folder(out).replacing(keep_earlier=True) as folder:
+        write_responses(folder / "responses.jsonl", results.runs)
+        for setting in chosen:
+            write_text(folder / _knobs_file(setting.name), setting.as_yaml())
+        rows = [(r.setting, r.seed, m.name, m.value(r.tallies[m.name])) for r in results.runs for m in results.metrics]
+        write_text(folder / "metrics.csv", csv_text([["setting", "seed", "metric", "value"], *rows]))
+        write_text(folder / "settings.json", json.dumps(results.provenance, indent=2))
+        write_report(results, folder)
+    shutil.rmtree(out / SHARDS, ignore_errors=True)
+
+
+def _unlisted_evaluation(out: Path) -> list[Path]:
+    with suppress(InputError):
+        settings = read_json(out / "settings.json")
+        if isinstance(settings, dict) and "Versions" in settings and {"Models", "Responses"} & settings.keys():
+            swept = settings["Knobs"] if "Selection" in settings else ()
+            return matching(out, [*map(_knobs_file, swept), *_EVALUATION_FILES])
+    return []
+
+
+def _unlisted_study(out: Path) -> list[Path]:
+    page = out / "report.html"
+    ours = page.is_file() and b"<h1>Study of pre-training objectives</h1>" in page.read_bytes()
+    return matching(out, _STUDY_FILES) if ours else []
+
+
+def _knobs_file(setting: str) -> str:
+    """Quoting takes nine bytes for a character of some scripts, and a file's name has 255."""
+    name = quote(setting, safe="+")
+    if len(name) > _LONGEST_NAME:
+        name = f"{name[:_LONGEST_NAME]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    return f"knobs/{name}.yaml"

@@ -1,0 +1,75 @@
+"""All that an evaluation found, as the report reads it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from seqknobs.metrics.base import Metric
+from seqknobs.metrics.tokens import Tokenization
+from seqknobs.text.examples import Example
+
+
+@dataclass
+class Run:
+    """One setting with one seed."""
+
+    setting: str
+    seed: int
+    examples: list[Example]
+    """Runs that we generate share one list. Those read from a file may differ, and may have no `turns` or `source`."""
+    responses: list[str]
+    tallies: dict[str, np.ndarray]
+    """For each metric's name, `Metric.tally` of the responses."""
+    target_log_probs: list[np.ndarray | None] | None = None
+
+
+def tokenization_of(runs: Sequence[Run]) -> Tokenization:
+    """The one that all these runs are measured with."""
+    lists = {id(run.examples): run.examples for run in runs}.values()
+    references = (text for examples in lists for example in examples for text in (example.target, example.knowledge))
+    return Tokenization.of(references, (response for run in runs for response in run.responses))
+
+
+@dataclass
+class AttentionMap:
+    """Where one response looked: cross-attention, averaged over layers and heads and summed within segments."""
+
+    setting: str
+    example: Example
+    tokens: list[str]
+    segments: list[str]
+    shares: np.ndarray
+    """[tokens, segments]; each row adds up to 1."""
+
+
+@dataclass
+class Sweep:
+    """The candidates of one swept setting on validation data."""
+
+    setting: str
+    split: str
+    values: dict[str, dict[str, float]]
+    """For each candidate's name, each metric's mean over seeds. The baseline comes first."""
+    within_limits: list[str]
+    chosen: str | None
+    """None if no candidate kept the limits."""
+
+
+@dataclass
+class Results:
+    runs: list[Run]
+    """The first run's setting is the baseline that the others are tested against."""
+    metrics: list[Metric]
+    control: str
+    """The metric that the settings try to move."""
+    costs: list[str]
+    """The metrics to plot it against."""
+    alpha: float = 0.01
+    attention: list[AttentionMap] = field(default_factory=list)
+    sweeps: list[Sweep] = field(default_factory=list)
+    provenance: dict[str, Any] = field(default_factory=dict)
+    """Plain data under headings: the model, data, decoding, knobs and versions."""
+    notes: list[str] = field(default_factory=list)
+    """Sentences about what may affect the numbers, such as cut inputs. The report and the summary show them."""

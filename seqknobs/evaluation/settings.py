@@ -1,0 +1,142 @@
+"""An evaluation's settings, from YAML in which any knob may list several values."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
+from functools import cache
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from jsonargparse import ArgumentError, ArgumentParser
+
+from seqknobs.checkpoints.decoding import Decoding
+from seqknobs.errors import InputError, bad_input_in
+from seqknobs.files.limits import CANDIDATES, RUNS
+from seqknobs.files.shipped import find
+from seqknobs.files.strict_yaml import dump_yaml, read_yaml
+from seqknobs.steering.knobs import Code, Knobs, Mix
+
+Paths = Mapping[str, str | None]
+_TAKE_LISTS = ("phrases", "layers", "mix")
+_NAME_FILES = ("phrases", "encoder", "model")
+
+
+@dataclass(frozen=True)
+class Setting:
+    name: str
+    knobs: Knobs
+    model: str | None = None
+    """A model of its own, in place of the evaluation's."""
+
+    def as_yaml(self) -> str:
+        return dump_yaml(asdict(self.knobs))
+
+
+def seeds_that_matter(knobs: Knobs, decoding: Decoding, seeds: Sequence[int]) -> list[int]:
+    """Only the first seed, if neither tokens nor phrases are drawn at random."""
+    greedy = decoding.temperature == 0 or decoding.top_k == decoding.num_beams == 1
+    return list(seeds[:1] if greedy and not (knobs.code and knobs.code.sample) else seeds)
+
+
+def check_paths(settings: Mapping[str, Any], paths: Paths) -> None:
+    """A short name that no setting uses is most likely a typo."""
+    for short in (short for short, path in paths.items() if path not in (None, short)):
+        without = {name: path for name, path in paths.items() if name != short}
+        if all(_combinations(*item, paths) == _combinations(*item, without) for item in settings.items()):
+            raise InputError(f"No setting uses the name {short} of --paths.{short}. Check its spelling, or drop it.")
+
+
+def check_runs(settings: Mapping[str, Any], paths: Paths, seeds: Sequence[int]) -> None:
+    """Counts without building the settings, which takes milliseconds for each."""
+    count = 0
+    for name, given in settings.items():
+        count += len(_combinations(name, given, paths))
+        if count * len(seeds) > RUNS:
+            raise InputError(
+                f"The settings up to {name} give {count:,} candidates, and with {len(seeds):,} seeds "
+                f"{count * len(seeds):,} runs, but the limit is {RUNS:,}. List fewer values, or split the evaluation."
+            )
+
+
+def candidates(name: str, given: Mapping[str, Any] | str | None, paths: Paths) -> list[Setting]:
+    """A setting for each combination of the listed values. `given` may be the path of a knobs file."""
+    settings = {}
+    for filled, choices in _combinations(name, given, paths):
+        label = f"{name} ({', '.join(choices)})" if choices else name
+        if not isinstance(model := filled.pop("model", None), str | None):
+            raise InputError(f"Setting {name}: `model` is {model!r:.60}, but must be a name or a path, as text.")
+        try:
+            knobs = _parser().instantiate(_parser().parse_object({"knobs": _without_nulls(filled, Knobs)})).knobs
+        except (ArgumentError, ValueError) as error:
+            raise InputError(f"Setting {name}: {bad_input_in(error) or error}") from error
+        settings[label] = Setting(label, knobs, model)
+    # Of all combinations, some may have `guidance` with nothing to strengthen.
+    return [setting for setting in settings.values() if not setting.knobs.idle_knob] or list(settings.values())
+
+
+def _without_nulls(node: Any, kind: Any) -> Any:
+    """A field that is left empty keeps its default."""
+    if isinstance(node, list):
+        return [_without_nulls(item, kind) for item in node]
+    if kind is None or not isinstance(node, dict):
+        return node
+    empty = [field.name for field in fields(kind) if node.get(field.name) is None]
+    parts = {"code": Code, "mix": Mix}
+    return {key: _without_nulls(value, parts.get(key)) for key, value in node.items() if key not in empty}
+
+
+def _combinations(name: str, given: Mapping[str, Any] | str | None, paths: Paths) -> list[tuple[Any, list[str]]]:
+    tree = (read_yaml(Path(find(given)).expanduser()) if isinstance(given, str) else given) or {}
+    if not isinstance(tree, dict):
+        raise InputError(f"Setting {name} is {tree!r:.60}, but must map the names of knobs to their values.")
+    try:
+        return _expand(tree, (), paths)
+    except InputError as error:
+        raise InputError(f"Setting {name}: {error}") from error
+
+
+def _expand(node: Any, path: tuple[Any, ...], paths: Paths) -> list[tuple[Any, list[str]]]:
+    """Each value that `node` stands for, with the choices that lead to it."""
+    if isinstance(node, list) and _lists_choices(node, path):
+        _check_count(len(node))
+        values: list[Any] = []
+        for item in node:
+            values += (value for value, _ in _expand(item, path, paths))
+            _check_count(len(values))
+        return [(value, [f"{'.'.join(map(str, path))}={_brief(value)}"]) for value in values]
+    if isinstance(node, dict | list):
+        keys = list(node) if isinstance(node, dict) else range(len(node))
+        options = [_expand(node[key], (*path, key), paths) for key in keys]
+        _check_count(math.prod(map(len, options)))
+        combined = (([v for v, _ in parts], [c for _, some in parts for c in some]) for parts in product(*options))
+        return [(dict(zip(keys, v, strict=True)) if isinstance(node, dict) else v, choices) for v, choices in combined]
+    if isinstance(node, str) and path[-1] in _NAME_FILES and node in paths:
+        if paths[node] is None:
+            raise InputError(f"give the path of {node} as --paths.{node}.")
+        return [(paths[node], [])]
+    return [(node, [])]
+
+
+def _lists_choices(items: list[Any], path: tuple[Any, ...]) -> bool:
+    """Where a list is one value, several take a list of lists, or a list that holds null or names of layers."""
+    if path[-1] not in _TAKE_LISTS or path[0] == "bias":
+        return True
+    return any(item is None or isinstance(item, list | str if path[-1] == "layers" else list) for item in items)
+
+
+def _check_count(count: int) -> None:
+    if not 0 < count <= CANDIDATES:
+        raise InputError(f"its lists give {count:,} combinations, but there may be 1 to {CANDIDATES:,}.")
+
+
+def _brief(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False).replace('"', "")
+
+
+@cache
+def _parser() -> ArgumentParser:
+    parser = ArgumentParser(exit_on_error=False)
+    parser.add_argument("--knobs", type=Knobs)
+    return parser

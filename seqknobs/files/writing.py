@@ -1,0 +1,83 @@
+"""Writing files so that no reader ever sees half of one."""
+
+import json
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from seqknobs.files.scratch import WriteError, scratch_folder, writing
+
+_SECONDS_OF_SILENCE = 5
+
+
+def cache_folder() -> Path:
+    """Where downloads and prepared data are kept. All of it can be deleted."""
+    default = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "seqknobs")
+    return Path(os.environ.get("SEQKNOBS_CACHE", default)).expanduser()
+
+
+@contextmanager
+def atomic(target: Path) -> Iterator[Path]:
+    """Yields a path to write a file or a new folder at, which becomes `target` only if the block succeeds.
+
+    An earlier file is replaced. An earlier folder is kept, as `NAME.earlier-N`.
+    """
+    with writing(target), scratch_folder(target.parent) as scratch:
+        new = scratch / target.name
+        yield new
+        for path in new.rglob("*") if new.is_dir() else [new]:
+            if path.is_file():
+                # Otherwise a crash of the machine could leave an empty file under the good name.
+                with path.open("r+b") as file:
+                    os.fsync(file.fileno())
+        if new.is_dir() and target.is_dir() and any(target.iterdir()):
+            _set_aside(target, new)
+        new.replace(target)
+
+
+def _set_aside(folder: Path, successor: Path) -> None:
+    """Two folders cannot swap in one step, so deleting the earlier one would risk having neither."""
+    if not any((folder / path.name).exists() for path in successor.iterdir()):
+        raise WriteError(f"Cannot write {folder}: it holds other files. Give a new or empty folder.")
+    names = (folder.with_name(f"{folder.name}.earlier-{n}") for n in count(1))
+    earlier = folder.rename(next(name for name in names if not name.exists()))
+    logging.getLogger("seqknobs").info("Moved the earlier %s to %s", folder.name, earlier)
+
+
+def make_once(target: Path, make: Callable[[Path], object]) -> Path:
+    """`target`, which one of the processes that ask for it writes, by calling `make` with a path, as in `atomic`."""
+    if not target.exists():
+        with turn_to_make(target):
+            if not target.exists():
+                with atomic(target) as new:
+                    make(new)
+    return target
+
+
+@contextmanager
+def turn_to_make(target: Path) -> Iterator[None]:
+    """Waits while another process makes `target`."""
+    with writing(target):
+        lock = FileLock(target.with_name(f"{target.name}.lock"))
+        try:
+            held = lock.acquire(timeout=_SECONDS_OF_SILENCE)
+        except Timeout:
+            logging.getLogger("seqknobs").info("Waiting for another process to prepare %s", target)
+            held = lock.acquire()
+        with held:
+            yield
+
+
+def write_text(target: Path, text: str) -> None:
+    with atomic(target) as path:
+        path.write_text(text, encoding="utf-8", newline="")
+
+
+def write_records(target: Path, records: Iterable[dict[str, Any]]) -> None:
+    write_text(target, "".join(json.dumps(record) + "\n" for record in records))

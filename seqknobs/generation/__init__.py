@@ -1,0 +1,1 @@
+"""`Steerer`, and the search, sampling and CUDA graphs that it generates with."""

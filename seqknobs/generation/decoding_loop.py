@@ -1,0 +1,130 @@
+"""Decoding one batch: steps until every response has ended, and drops the rows that have.
+
+All that depends on values happens here, between the steps.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from seqknobs.checkpoints.checkpoint import ModelSpec
+from seqknobs.checkpoints.decoding import Decoding
+from seqknobs.errors import InputError
+from seqknobs.generation.constraints import ABSENT, Constraints
+from seqknobs.generation.graph_cache import GraphCache, padded_size
+from seqknobs.generation.sampling import Sampler
+from seqknobs.generation.search import BeamSearch, Search
+from seqknobs.model.transformer import Transformer
+from seqknobs.randomness import fold, key_of
+from seqknobs.steering.guidance import GuidedDecoder
+from seqknobs.steering.tables import KnobTables
+from seqknobs.text.batch import HIDDEN, UNBIASED, Batch
+
+STEPS_BETWEEN_READS = 4
+"""With graphs, the host counts the live rows this seldom, since each count waits for the device."""
+FEWEST_POSITIONS = 48
+# Below these sizes, a smaller step is no faster on a GPU.
+_FEWEST_CONTEXTS, _SHORTEST_SOURCE, _FEWEST_ROWS_AFTER_A_DROP = 8, 128, 256
+_SHORTEST_SPAN = 64
+
+
+@dataclass
+class DecodingLoop:
+    """Each context of `batch` with each setting of `steering` and its seed. `decoding` has a length limit."""
+
+    model: Transformer
+    spec: ModelSpec
+    knob_tables: KnobTables
+    seeds: list[int]
+    decoding: Decoding
+    batch: Batch
+    encoded: Tensor
+
+    def run(self, cache: GraphCache[Search] | None) -> list[list[int]]:
+        """The new tokens of each row, up to and including EOS."""
+        eager = partial(self._decode, None)
+        rows = cache.attempt(partial(self._decode, cache), eager) if cache else eager()
+        eos = self.spec.vocabulary.eos
+        return [row[: row.index(eos) + 1] if eos in row else row for row in rows]
+
+    def _decode(self, cache: GraphCache[Search] | None) -> list[list[int]]:
+        search, first, last = self._search(cache), len(self.spec.prompt), self.decoding.max_new_tokens or 0
+        results, owners = search.best.clone(), torch.arange(len(search.live), device=search.live.device)
+        step = None
+        for length in range(first, last + 1):
+            span = (
+                min(max(1 << (length - 1).bit_length(), _SHORTEST_SPAN), self.knob_tables.positions)
+                if cache
+                else length
+            )
+            unread = length if length == first else 1
+            if step is None or (span, unread) != (search.span, search.unread):
+                search.prepare(span, unread)
+                search, step = cache.load(search, Search.step) if cache else (search, search.step)
+            step()
+            twins_end = length in self.knob_tables.guidance_ends
+            if length == last or (cache and length % STEPS_BETWEEN_READS and not twins_end):
+                continue
+            if not (live := int(search.live.sum())):
+                break
+            count = self._rows_to_keep(search, live) if cache else live
+            if count < len(owners) or twins_end:
+                rows = _live_rows_first(search.live, count) if cache else _filling_holes(search.live)
+                results[owners], owners = search.best, owners[rows]
+                search.keep(rows, length)
+                step = None
+        results[owners] = search.best
+        if search.overflowed:
+            raise InputError("The model's logits are not finite. In float16, use bfloat16; else check its weights.")
+        if cache and search.sampler.missed:
+            cache.wide_share *= 4
+            return self._decode(cache)
+        return results[: len(self.batch) * len(self.seeds), 1 : last + 1].tolist()
+
+    def _search(self, cache: GraphCache[Search] | None) -> Search:
+        batch, encoded, settings, decoding = self.batch, self.encoded, len(self.seeds), self.decoding
+        segments, keys, sources = (
+            batch.segments,
+            batch.keys,
+            batch.input_ids.masked_fill(batch.segments == HIDDEN, ABSENT),
+        )
+        if cache:
+            # Contexts that only fill the batch have ended from the start, and no context sees the added positions.
+            (contexts, width), codes = segments.shape, len(self.knob_tables.code_segments)
+            more = padded_size(contexts, _FEWEST_CONTEXTS) - contexts
+            wider = padded_size(codes + width, _SHORTEST_SOURCE) - codes - width
+            segments = F.pad(F.pad(segments, (0, wider), value=HIDDEN), (0, 0, 0, more), value=UNBIASED)
+            encoded, keys = F.pad(encoded, (0, 0, 0, wider, 0, more)), F.pad(keys, (0, more))
+            sources = F.pad(sources, (0, codes + wider, 0, more), value=ABSENT)
+        decoder = GuidedDecoder(
+            self.model, self.knob_tables, encoded, segments, settings, decoding.num_beams, bool(cache)
+        )
+        sampler = Sampler(decoding, keys.device, cache.wide_share if cache else None)
+        constraints = Constraints(decoding, self.spec, sources.repeat_interleave(settings, 0))
+        keys = fold(keys[:, None], keys.new_tensor([key_of(int(seed)) >> 1 for seed in self.seeds])).flatten()
+        kind = BeamSearch if decoding.num_beams > 1 else Search
+        search = kind(decoder, sampler, constraints, decoding, self.spec, keys)
+        search.live[len(batch) * settings :].zero_()
+        return search
+
+    def _rows_to_keep(self, search: Search, live: int) -> int:
+        """Each number of rows takes a graph, so they are only ever halved, and not while any has a twin."""
+        count, fewest = len(search.live), max(live, _FEWEST_ROWS_AFTER_A_DROP / self.decoding.num_beams)
+        while count // 2 >= fewest and not len(search.decoder.guided):
+            count //= 2
+        return count
+
+
+def _live_rows_first(live: Tensor, count: int) -> Tensor:
+    """The live rows and enough others to make `count`, in their order."""
+    return (~live).int().argsort(stable=True)[:count].sort().values
+
+
+def _filling_holes(live: Tensor) -> Tensor:
+    """The live rows, with the last ones moved into the holes, so that most rows' caches stay where they are."""
+    places = live.nonzero()[:, 0]
+    order = torch.arange(len(places), device=live.device)
+    return order.masked_scatter_(~live[: len(places)], places[places >= len(places)])

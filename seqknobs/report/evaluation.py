@@ -1,0 +1,103 @@
+"""An evaluation's report: the page, with its tables and figures also as files."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from seqknobs.evaluation.results import AttentionMap, Results, Sweep
+from seqknobs.report.comparison import ExampleKey, Pairing, compare, example_keys, runs_by_setting
+from seqknobs.report.figures import write_figure
+from seqknobs.report.formats import write_table
+from seqknobs.report.metric_tables import (
+    counted,
+    extent,
+    heading,
+    metrics_table,
+    outcomes,
+    significance_table,
+    sweep_table,
+)
+from seqknobs.report.page import write_page
+from seqknobs.report.trade_off import Point, draw_trade_off
+from seqknobs.text.examples import Example, split_speaker
+
+CONTEXTS = 50
+
+
+@dataclass
+class _Context:
+    example: Example
+    responses: dict[str, str]
+
+
+def write_report(results: Results, out: Path) -> None:
+    pairing = Pairing(results.runs)
+    comparisons = compare(results, pairing)
+    tables = {"metrics": metrics_table(results, comparisons), "significance": significance_table(results, comparisons)}
+    for name, table in tables.items():
+        write_table(table, out / "tables", name)
+    settings = runs_by_setting(results)
+    points = [
+        Point(
+            setting,
+            "setting" if index else "baseline",
+            {metric: (cells[setting].mean, cells[setting].sd) for metric, cells in comparisons.items()},
+        )
+        for index, setting in enumerate(settings)
+    ]
+    attention: dict[str, list[AttentionMap]] = {}
+    for attention_map in results.attention:
+        attention.setdefault(attention_map.example.id, []).append(attention_map)
+    seeds, examples = extent(results)
+    conversations = counted([len(set(pairing.conversations.tolist()))], "conversation")
+    if any(example.conversation for example in results.runs[0].examples):
+        examples += f" from {conversations}"
+    write_page(
+        out / "report.html",
+        "evaluation.html",
+        results=results,
+        facts=[counted([len(settings)], "setting"), seeds, examples],
+        tables=tables,
+        plot=_write_plot(results, points, out, "trade-off"),
+        sweeps=[_write_sweep(results, sweep, number, out) for number, sweep in enumerate(results.sweeps, 1)],
+        settings=settings,
+        contexts=_contexts(results),
+        context_count=len(pairing.conversations),
+        attention=list(attention.values()),
+        split_speaker=split_speaker,
+    )
+
+
+def _write_plot(results: Results, points: Sequence[Point], out: Path, name: str) -> str | None:
+    control = results.control
+    costs = [cost for cost in results.costs if any(point.has(control, cost) for point in points)]
+    if not costs:
+        return None
+    titles = {metric.name: heading(metric) for metric in results.metrics}
+    draw = partial(draw_trade_off, points=points, control=control, costs=costs, titles=titles)
+    return write_figure(draw, out / "figures", name)
+
+
+def _write_sweep(results: Results, sweep: Sweep, number: int, out: Path) -> dict[str, Any]:
+    # The number keeps two names apart that differ only in what a file name cannot hold.
+    name = "-".join(["sweep", str(number), *re.findall(r"[a-z0-9_]+", sweep.setting.lower()[:40])])
+    table = sweep_table(results, sweep)
+    write_table(table, out / "tables", name)
+    points = [
+        Point(str(index), outcome, {metric: (mean, math.nan) for metric, mean in values.items()})
+        for index, (outcome, values) in enumerate(zip(outcomes(sweep), sweep.values.values(), strict=True))
+    ]
+    return {"sweep": sweep, "name": name, "table": table, "plot": _write_plot(results, points, out, name)}
+
+
+def _contexts(results: Results) -> list[_Context]:
+    contexts: dict[ExampleKey, _Context] = {}
+    for run, *_ in runs_by_setting(results).values():
+        for key, example, response in zip(example_keys(run.examples), run.examples, run.responses, strict=True):
+            if key in contexts or len(contexts) < CONTEXTS:
+                contexts.setdefault(key, _Context(example, {})).responses[run.setting] = response
+    return list(contexts.values())

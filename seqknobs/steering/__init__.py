@@ -1,0 +1,1 @@
+"""The knobs, their tables, and the decoder that applies them."""

@@ -1,0 +1,176 @@
+"""What a study is asked to do. The defaults are Kew & Sennrich's."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from seqknobs.checkpoints.decoding import Decoding
+from seqknobs.checkpoints.mini import MiniBart
+from seqknobs.datamodules.objectives import Objective, objective
+from seqknobs.errors import InputError
+from seqknobs.evaluation.checks import check_seeds
+from seqknobs.metrics import Metric
+from seqknobs.text.layout import Layout, LayoutName
+
+
+@dataclass(frozen=True)
+class Condition:
+    """Where a model starts. With neither an objective nor a checkpoint, it is a mini model with no pre-training.
+
+    Args:
+        objective: Pre-train a mini model with this.
+        pretrained: Start from this checkpoint.
+        learning_rate: For its fine-tuning, in place of the study's.
+        decoding: For its evaluation, in place of the study's.
+    """
+
+    objective: str | dict[str, float] | Objective | None = None
+    pretrained: str | None = None
+    learning_rate: float | None = None
+    decoding: Decoding | None = None
+
+    def __post_init__(self) -> None:
+        if self.objective is not None:
+            objective(self.objective)
+            if self.pretrained:
+                raise InputError(
+                    f"A condition has an objective or a checkpoint, but {self.pretrained} comes with both."
+                )
+
+
+@dataclass(frozen=True)
+class Pretraining:
+    """The mini models' pre-training.
+
+    Args:
+        steps: Optimizer steps.
+        learning_rate: The peak rate.
+        warmup_steps: Steps to reach it; below 1, their share of the run.
+        batch_size: Blocks for each model.
+        block_tokens: The most tokens in a block.
+        held_out: Documents kept for validation: a count, or a share below 1.
+        limit: Read only this many documents.
+        valid_every: Steps between validations, each of which is also a point to resume from.
+        valid_blocks: How many blocks a validation reads.
+    """
+
+    steps: int = 250_000
+    learning_rate: float = 4e-4
+    warmup_steps: int | float = 2500
+    batch_size: int = 16
+    block_tokens: int = 256
+    held_out: int | float = 0.02
+    limit: int | None = None
+    valid_every: int = 2500
+    valid_blocks: int = 256
+
+
+@dataclass(frozen=True)
+class Finetuning:
+    """Every model's fine-tuning.
+
+    Args:
+        epochs: Passes over the training split.
+        learning_rate: The peak rate.
+        warmup_steps: Steps to reach it; below 1, their share of the run.
+        batch_size: Examples for each model.
+        limit: Use only this many examples of the training split, and of the validation split.
+        layout: Of the dialogues.
+        probe_share: The part of the validation split that the probe uses.
+        probe_growth: The probe's steps are the powers of this number.
+        probe_decoding: How the probe draws its responses.
+    """
+
+    epochs: int = 10
+    learning_rate: float = 6.25e-5
+    warmup_steps: int | float = 0
+    batch_size: int = 20
+    limit: int | None = None
+    layout: LayoutName | Layout = "kew2023"
+    probe_share: float = 0.2
+    probe_growth: float = 3.0
+    probe_decoding: Decoding = Decoding()
+
+
+@dataclass(frozen=True)
+class Testing:
+    """Every model's evaluation, without a code and with each of the two.
+
+    Args:
+        split: The data to report on.
+        limit: Use only this many of its examples.
+        seeds: Decoding seeds.
+        decoding: How responses are drawn.
+        metrics: Beside `question_rate` and `positive_rate`.
+    """
+
+    split: str = "test"
+    limit: int | None = None
+    seeds: list[int] = field(default_factory=lambda: [0, 1, 2, 3, 4])
+    decoding: Decoding = Decoding()
+    metrics: list[str | Metric] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Study:
+    """Takes each condition and seed through pre-training, fine-tuning with the probe, and evaluation, to one report.
+
+    Args:
+        out: The study's folder. Work that it already holds is not done again.
+        conditions: Names, each with its starting point.
+        corpus: For the mini models: a folder of .txt files, a JSON Lines file, or a `datasets` name.
+        data: A Topical-Chat clone or a folder of example files. With none, Topical-Chat is downloaded.
+        seeds: Each condition is trained once with each.
+        mini: The mini models' sizes.
+        alpha: A change is marked if its p-value is below this for every trained seed.
+        min_encoder_gain: A model whose encoder gain ends below this, in nats a token, is marked.
+        side_by_side: The most mini models to train at once on a device. By default 30 on a GPU, and 1 on a CPU,
+            which gains nothing from it.
+        accelerator: By default cuda if there is a GPU.
+        devices: As in Lightning. Each gets its own models. By default one, or those of torchrun or SLURM.
+        num_nodes: As in Lightning.
+        precision: Of training, the probe and evaluation. `auto` is bf16-mixed where the hardware has bfloat16, and else
+            32-true. By default `auto` on a GPU and 32-true on a CPU.
+        cuda_graph: On a GPU, replay each whole training step as a CUDA graph, and compile the layers of a long run.
+        dry_run: Print what is left to do, and how long that will take at rates that are measured on this device.
+            Nothing is written to `out`.
+    """
+
+    out: str
+    conditions: dict[str, Condition]
+    corpus: str | None = None
+    data: str | None = None
+    seeds: list[int] = field(default_factory=lambda: [0, 1, 2])
+    mini: MiniBart = MiniBart()
+    pretrain: Pretraining = Pretraining()
+    finetune: Finetuning = Finetuning()
+    evaluate: Testing = field(default_factory=Testing)
+    alpha: float = 0.01
+    min_encoder_gain: float = 0.5
+    side_by_side: int | None = None
+    accelerator: Literal["cpu", "cuda"] | None = None
+    devices: int | list[int] | Literal["auto"] | None = None
+    num_nodes: int | None = None
+    precision: Literal["32-true", "bf16-mixed", "auto"] | None = None
+    cuda_graph: bool = True
+    dry_run: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.conditions:
+            raise InputError("A study needs `conditions`.")
+        check_seeds(self.seeds, "seeds")
+        check_seeds(self.evaluate.seeds, "evaluate.seeds")
+        counts = {
+            "pretrain.steps": self.pretrain.steps,
+            "pretrain.valid_every": self.pretrain.valid_every,
+            "finetune.epochs": self.finetune.epochs,
+            "side_by_side": 1 if self.side_by_side is None else self.side_by_side,
+        }
+        for name, count in counts.items():
+            if count < 1:
+                raise InputError(f"`{name}` is {count}, but must be at least 1.")
+        if self.has_minis and not self.corpus:
+            raise InputError("The mini models need text for their tokenizer and pre-training. Give it as --corpus.")
+
+    @property
+    def has_minis(self) -> bool:
+        return any(not condition.pretrained for condition in self.conditions.values())

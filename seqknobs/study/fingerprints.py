@@ -1,0 +1,49 @@
+"""The hashes that name a study's jobs. They stay the same when a release adds a setting that a study does not use."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import MISSING, Field, fields, is_dataclass
+from typing import Any
+
+from seqknobs.text.examples import Example
+
+_ALWAYS_HASHED = {
+    "Decoding": "top_p temperature max_new_tokens min_new_tokens num_beams early_stopping length_penalty "
+    "no_repeat_ngram_size force_eos compound_temperature",
+    "Example": "id turns knowledge source target conversation",
+    "Finetuning": "epochs learning_rate warmup_steps batch_size limit layout probe_share probe_growth probe_decoding",
+    "FullInfilling": "ratio mean_span",
+    "Layout": "name attend_padding knowledge_last max_source_tokens max_target_tokens",
+    "MaskedLanguageModel": "ratio mean_span random_share permute",
+    "MassInfilling": "ratio mean_span",
+    "MiniBart": "vocabulary width feed_forward heads layers positions",
+    "Mixture": "parts weights",
+    "Pretraining": "steps learning_rate warmup_steps batch_size block_tokens held_out limit valid_every valid_blocks",
+    "SentencePermutation": "",
+    "SentinelInfilling": "ratio mean_span",
+    "Testing": "split limit seeds decoding metrics",
+}
+"""The fields of format 1. Never add to it: a newer field is hashed only where it differs from its default."""
+
+
+def fingerprint(value: Any) -> str:
+    def plain(item: Any) -> Any:
+        return [type(item).__name__, _hashed_fields(item)] if hasattr(item, "__dict__") else str(item)
+
+    return hashlib.blake2b(json.dumps(value, default=plain).encode(), digest_size=6).hexdigest()
+
+
+def data_fingerprint(examples: Iterable[Example]) -> str:
+    return fingerprint([list(_hashed_fields(example).values()) for example in examples])
+
+
+def _hashed_fields(item: Any) -> dict[str, Any]:
+    if type(item).__name__ not in _ALWAYS_HASHED or not is_dataclass(item):
+        return vars(item)
+    newer = (field.name for field in fields(item) if getattr(item, field.name) != _default(field))
+    return {name: getattr(item, name) for name in (*_ALWAYS_HASHED[type(item).__name__].split(), *newer)}
+
+
+def _default(field: Field) -> Any:
+    return field.default if field.default_factory is MISSING else field.default_factory()

@@ -1,0 +1,81 @@
+"""A study's jobs. A job's folder is named by a hash of all that its result depends on, so none can go stale."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from seqknobs.errors import InputError
+from seqknobs.files.reading import read_json
+from seqknobs.files.writing import write_text
+from seqknobs.study.config import Study
+from seqknobs.study.fingerprints import data_fingerprint, fingerprint
+from seqknobs.text.examples import Example
+
+FORMAT = 1
+"""Of study folders."""
+STAGES = ("pretrain", "finetune", "evaluate")
+
+
+@dataclass
+class Job:
+    stage: str
+    condition: str
+    seed: int
+    root: Path
+    depends_on: Any
+    after: "Job | None"
+    folder: Path = field(init=False)
+
+    def __post_init__(self) -> None:
+        key = fingerprint([self.seed, self.depends_on, self.after and self.after.folder.name])
+        self.folder = self.root / self.stage / f"{quote(self.condition, safe='')}-seed{self.seed}-{key}"
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.folder / "checkpoints" / "best.ckpt"
+
+    @property
+    def done(self) -> bool:
+        return (self.folder / "result.json").exists()
+
+    @property
+    def result(self) -> dict[str, Any]:
+        result = read_json(self.folder / "result.json")
+        if result["format"] > FORMAT:
+            raise InputError(f"{self.folder} has format {result['format']}, newer than {FORMAT}. Upgrade seqknobs.")
+        return result
+
+    def finish(self, failure: str | None = None, **found: Any) -> None:
+        write_text(self.folder / "result.json", json.dumps({"format": FORMAT, "failure": failure, **found}, indent=1))
+
+
+def plan(study: Study, precision: str, corpus: str | None, splits: dict[str, list[Example]]) -> list[Job]:
+    """`corpus` is the corpus's key, and `splits` has the train, valid and test examples."""
+    return list(_jobs(study, precision, corpus, {name: data_fingerprint(split) for name, split in splits.items()}))
+
+
+def _jobs(study: Study, precision: str, corpus: str | None, data: dict[str, str]) -> Iterator[Job]:
+    root = Path(study.out).resolve()
+    for name, condition in study.conditions.items():
+        pretraining = [study.mini, corpus, condition.objective and [condition.objective, study.pretrain, precision]]
+        start = condition.pretrained and _contents(condition.pretrained)
+        finetuning = [start, study.finetune, condition.learning_rate, data["train"], data["valid"], precision]
+        for seed in study.seeds:
+            first = None if condition.pretrained else Job("pretrain", name, seed, root, pretraining, None)
+            second = Job("finetune", name, seed, root, finetuning, first)
+            third = Job("evaluate", name, seed, root, [study.evaluate, condition.decoding, data["test"]], second)
+            yield from filter(None, (first, second, third))
+
+
+def _contents(model: str) -> list[str]:
+    """A local model by its bytes, and a hub model by its name."""
+    path, digests = Path(model).expanduser(), []
+    for file in sorted(path.iterdir()) if path.is_dir() else [path]:
+        if file.is_file():
+            with file.open("rb") as stream:
+                digests.append(hashlib.file_digest(stream, "sha256").hexdigest())
+    return digests or [model]

@@ -1,0 +1,1 @@
+"""A study's page, with the paper's tables and figures."""

@@ -1,0 +1,96 @@
+"""A study's models by condition, and the numbers that its tables and figures share."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from seqknobs.metrics.statistics import TABLE_LEVEL, mean_and_sd, t_test
+from seqknobs.study.report import kew2023
+from seqknobs.study.results import ATTRIBUTES, PLAIN, StudyResults, Trained
+
+NO_ENCODER = "‡"
+
+
+class Effect(NamedTuple):
+    """An attribute's rate in % without and with CtxAug. What is unknown is NaN."""
+
+    default: float
+    change: float
+    p: float = math.nan
+
+    @property
+    def ctxaug(self) -> float:
+        return self.default + self.change
+
+
+@dataclass(frozen=True)
+class Condition:
+    name: str
+    models: list[Trained]
+
+    @property
+    def finished(self) -> list[Trained]:
+        return [model for model in self.models if model.failure is None]
+
+    @property
+    def seeds(self) -> str:
+        return f"{len(self.finished)}/{len(self.models)}"
+
+    @property
+    def title(self) -> str:
+        return kew2023.TITLES.get(self.name, self.name)
+
+    @property
+    def label(self) -> str:
+        """The title, marked if a model that counts in its means never learned to use its encoder."""
+        return self.title + max(map(encoder_mark, self.finished), default="")
+
+    def paper(self, attribute: str) -> Effect:
+        return Effect(*kew2023.EFFECTS[attribute].get(self.name, (math.nan, math.nan)))
+
+
+def conditions(results: StudyResults) -> list[Condition]:
+    names = dict.fromkeys(model.condition for model in results.models)
+    return [Condition(name, [model for model in results.models if model.condition == name]) for name in names]
+
+
+def attributes(results: StudyResults) -> list[str]:
+    """Those that were steered, or all of them if no model got that far."""
+    return [name for name in ATTRIBUTES if any(name in model.values for model in results.models)] or list(ATTRIBUTES)
+
+
+def best_encoder_gain(validations: list[dict[str, float]]) -> float:
+    """That of the checkpoint with the lowest loss, which is the one that is fine-tuned."""
+    return min(validations, key=lambda row: row["loss"])["encoder_gain"] if validations else math.nan
+
+
+def encoder_mark(model: Trained) -> str:
+    return NO_ENCODER if model.uses_encoder is False else ""
+
+
+def decoded(model: Trained, setting: str, metric: str) -> list[float]:
+    """The value with each decoding seed."""
+    return model.values.get(setting, {}).get(metric, []) if model.failure is None else []
+
+
+def effect(model: Trained, attribute: str) -> Effect:
+    plain, steered = (decoded(model, setting, ATTRIBUTES[attribute]) for setting in (PLAIN, attribute))
+    default, ctxaug = (100 * mean_and_sd(values)[0] for values in (plain, steered))
+    return Effect(default, ctxaug - default, t_test(steered, plain))
+
+
+def seed_level(results: StudyResults) -> float:
+    """What one model's p-value has to be below: `alpha`, or less if the table has many models (Bonferroni)."""
+    return min(results.alpha, TABLE_LEVEL / max(sum(model.failure is None for model in results.models), 1))
+
+
+def is_significant(results: StudyResults, effects: Sequence[Effect]) -> bool:
+    """The paper's rule, p < alpha for every trained seed, if they move one way and chance would rarely do that.
+
+    Chance takes k seeds below a level with that level to the power of k, in each of the table's conditions.
+    """
+    if not effects:
+        return False
+    level = min(results.alpha, (TABLE_LEVEL / len(conditions(results))) ** (1 / len(effects)))
+    return all(each.p < level and each.change * effects[0].change > 0 for each in effects)

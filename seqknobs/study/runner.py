@@ -1,0 +1,160 @@
+"""Running a study's jobs in groups, over any number of processes that share its folder."""
+
+import logging
+import math
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from lightning.pytorch.utilities import rank_zero_only
+
+from seqknobs.datamodules.corpus import Corpus
+from seqknobs.devices import choose_precision
+from seqknobs.evaluation.generator import versions
+from seqknobs.evaluation.launchers import launched_processes
+from seqknobs.evaluation.outputs import study_folder
+from seqknobs.evaluation.processes import Processes
+from seqknobs.files.scratch import scratch_folder, writing
+from seqknobs.quiet import quieten_lightning
+from seqknobs.study.config import Study
+from seqknobs.study.fingerprints import fingerprint
+from seqknobs.study.forecast import Forecast, forecast
+from seqknobs.study.plan import STAGES, Job, plan
+from seqknobs.study.report.conditions import best_encoder_gain
+from seqknobs.study.report.page import study_summary, write_study_report
+from seqknobs.study.results import StudyResults, Trained
+from seqknobs.study.stages import Stages
+
+log = logging.getLogger("seqknobs")
+
+
+class Runner:
+    def __init__(self, study: Study) -> None:
+        quieten_lightning()
+        self.study, self.out = study, Path(study.out)
+        devices, nodes = launched_processes()
+        self.processes = Processes(study.accelerator, study.devices or devices, study.num_nodes or nodes)
+        device = self.processes.device
+        precision = study.precision or ("auto" if device.type == "cuda" else "32-true")
+        self.stages = Stages(study, device, choose_precision(device) if precision == "auto" else precision)
+        self.side_by_side = study.side_by_side or (30 if device.type == "cuda" else 1)
+        self.splits, tested = self.stages.splits, self.stages.test_splits
+        examples = {name: self.splits.read(name) for name in ("train", "valid")}
+        examples["test"] = [e for name in tested.matching(study.evaluate.split) for e in tested.read(name)]
+        if not study.dry_run:
+            self._check_folder()
+        self.corpus_key = self._corpus_key()
+        self.jobs = plan(study, self.stages.precision, self.corpus_key, examples)
+
+    def dry_run(self) -> Forecast | None:
+        """Prints what is left to do and how long it will take, in the first process."""
+        if not self.processes.first:
+            return None
+        pending: dict[str, list[list[Job]]] = {}
+        for stage in STAGES:
+            jobs = [job for job in self.jobs if job.stage == stage]
+            print(f"{stage}: {sum(not job.done for job in jobs)} of {len(jobs)} to do")
+            for group in self._groups(stage):
+                if left := [job for job in group if not job.done]:
+                    pending.setdefault(stage, []).append(left)
+                    print(f"  {_names(left)}")
+        if not pending:
+            return None
+        print(f"\nTiming a little of each stage on {self.processes.device}, in {self.stages.precision}.", flush=True)
+        ready = not self.study.has_minis or self.corpus_key is not None
+        print(found := forecast(self.stages, pending, self.processes.count, ready))
+        return found
+
+    def run(self) -> StudyResults | None:
+        """The results, in the first process."""
+        self.stages.check(job for job in self.jobs if not job.done)
+        self.processes.launch()
+        rank_zero_only.rank = 0  # type: ignore[attr-defined]
+        for stage in STAGES:
+            # First take the groups that are free, then wait for the others', and finish those whose process died.
+            for timeout in (0, -1):
+                for group in self._groups(stage):
+                    self._run_group(group, timeout)
+        if not self.processes.first:
+            return None
+        results = StudyResults(list(self._models()), self.study.alpha, self.study.min_encoder_gain, self._provenance())
+        with study_folder(self.out).replacing(keep_earlier=False) as folder:
+            write_study_report(results, folder)
+        print(f"{study_summary(results)}\n\nReport: {(self.out / 'report.html').resolve()}")
+        return results
+
+    def _check_folder(self) -> None:
+        """Refuses one that is read-only, or in which the report would replace a file of the user's."""
+        with writing(self.out), scratch_folder(self.out):
+            study_folder(self.out).check()
+
+    def _corpus_key(self) -> str | None:
+        study, settings = self.study, self.study.pretrain
+        if not study.has_minis:
+            return None
+        if study.dry_run:
+            options = study.mini.vocabulary, settings.block_tokens, settings.held_out, settings.limit
+            return Corpus.key_if_prepared(str(study.corpus), *options)
+        return self.stages.corpus.key
+
+    def _groups(self, stage: str) -> Iterator[list[Job]]:
+        """Finished jobs are grouped too, so that every process, and every restart, finds the same groups."""
+        kinds: dict[object, list[Job]] = {}
+        for n, job in enumerate(job for job in self.jobs if job.stage == stage):
+            condition = self.study.conditions[job.condition]
+            alone = condition.pretrained or stage == "evaluate"
+            kind = condition.objective is None if stage == "pretrain" else condition.learning_rate
+            kinds.setdefault((n,) if alone else repr(kind), []).append(job)
+        for jobs in kinds.values():
+            size = min(self.side_by_side, math.ceil(len(jobs) / self.processes.count))
+            yield from (jobs[start : start + size] for start in range(0, len(jobs), size))
+
+    def _run_group(self, group: Sequence[Job], timeout: float) -> None:
+        if all(job.done for job in group):
+            return
+        try:
+            with ExitStack() as locks:
+                for job in group:
+                    locks.enter_context(FileLock(self.out / "locks" / fingerprint(job.folder.name), timeout))
+                for job in group:
+                    if not job.done and job.after and (failure := job.after.result["failure"]):
+                        job.finish(failure)
+                if pending := [job for job in group if not job.done]:
+                    log.info("%s: %s", group[0].stage, _names(pending))
+                    getattr(self.stages, group[0].stage)(pending)
+                    shutil.rmtree(self.stages.scratch(pending), ignore_errors=True)
+        except Timeout:
+            pass
+
+    def _models(self) -> Iterator[Trained]:
+        for job in (job for job in self.jobs if job.stage == "evaluate"):
+            assert job.after
+            tested, tuned, pretrained = job.result, job.after.result, job.after.after.result if job.after.after else {}
+            curve = pretrained.get("validations", [])
+            yield Trained(
+                job.condition,
+                job.seed,
+                public=job.after.after is None,
+                failure=tested["failure"],
+                uses_encoder=best_encoder_gain(curve) >= self.study.min_encoder_gain if curve else None,
+                pretraining=curve,
+                finetuning=tuned.get("validations", []),
+                probe=tuned.get("probe", {}),
+                values=tested.get("values", {}),
+                report=None if tested["failure"] else f"{job.folder.relative_to(job.root).as_posix()}/report.html",
+            )
+
+    def _provenance(self) -> dict[str, object]:
+        tested = self.stages.test_splits
+        data = [self.splits.describe("train"), self.splits.describe("valid")]
+        data += map(tested.describe, tested.matching(self.study.evaluate.split))
+        config = asdict(self.study) | {"precision": self.stages.precision}
+        config["evaluate"]["metrics"] = [getattr(metric, "name", metric) for metric in self.study.evaluate.metrics]
+        return {"Config": config, "Data": data, "Versions": versions()}
+
+
+def _names(jobs: Sequence[Job]) -> str:
+    return ", ".join(f"{job.condition} seed {job.seed}" for job in jobs)

@@ -1,0 +1,89 @@
+"""Examples as tensors."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import starmap
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+IGNORED = -100
+"""The label of a position that carries no loss."""
+UNBIASED, HIDDEN, FIRST_NAMED = 0, 1, 2
+"""Segment numbers: control tokens, which keep a bias of 1; padding that nothing sees; then the named segments."""
+UNKNOWN = "unknown characters"
+"""How the kinds in `Batch.cuts` begin that count what the vocabulary lacks."""
+
+
+@dataclass
+class Batch:
+    input_ids: Tensor  # [B, S]
+    segments: Tensor  # [B, S]
+    decoder_input_ids: Tensor  # [B, T]
+    labels: Tensor  # [B, T]
+    keys: Tensor  # [B]: hashes of the examples' ids, from which their random draws come
+    segment_names: tuple[str, ...]
+    hides: bool
+    """Whether any position may be hidden. Attention is faster when none is."""
+    pad: int
+    """The id of the padding in `input_ids`."""
+    cuts: dict[str, int] = field(default_factory=dict)
+    """What the layout cut, and the characters that the vocabulary lacks, by kind. A selection keeps the whole's."""
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, rows: Tensor | slice) -> "Batch":
+        return self.select(rows, trim=True)
+
+    def select(self, rows: Tensor | slice, trim: bool) -> "Batch":
+        """`trim` drops the trailing columns that all of the rows pad."""
+        segments, labels = self.segments[rows], self.labels[rows]
+        source, target = (_used_width(segments != HIDDEN), _used_width(labels != IGNORED)) if trim else (None, None)
+        return replace(
+            self,
+            input_ids=self.input_ids[rows, :source].long(),
+            segments=segments[:, :source].long(),
+            decoder_input_ids=self.decoder_input_ids[rows, :target].long(),
+            labels=labels[:, :target].long(),
+            keys=self.keys[rows],
+        )
+
+    def to(self, device: torch.device, **options: Any) -> "Batch":
+        moved: dict[str, Any] = {k: v.to(device, **options) for k, v in vars(self).items() if isinstance(v, Tensor)}
+        return replace(self, **moved)
+
+    def notes(self) -> list[str]:
+        """`cuts` as sentences, for a log or a report."""
+        unknown = {kind: count for kind, count in self.cuts.items() if kind.startswith(UNKNOWN)}
+        cut = {kind: count for kind, count in self.cuts.items() if kind not in unknown}
+        return [
+            f"{what}, in {_counted('examples', len(self))}: {', '.join(starmap(_counted, counts.items()))}."
+            for what, counts in {"Cut to fit the layout": cut, "Missing from the model's vocabulary": unknown}.items()
+            if counts
+        ]
+
+    @property
+    def padding_mask(self) -> Tensor | None:
+        return self.segments == HIDDEN if self.hides else None
+
+
+def _counted(plural: str, count: int) -> str:
+    singular = re.sub(r"s\b", "", plural.replace("histories", "history"), count=1)
+    return f"{count:,} {singular if count == 1 else plural}"
+
+
+def _used_width(used: Tensor) -> int:
+    """The number of columns up to the last in which a row is true, and at least 1."""
+    columns = used.any(0).nonzero()
+    return int(columns[-1]) + 1 if len(columns) else 1
+
+
+def padded(rows: Sequence[Sequence[int]], value: int) -> Tensor:
+    table = np.full((len(rows), max(map(len, rows), default=0) or 1), value, dtype=np.int32)
+    for line, row in zip(table, rows, strict=True):
+        line[: len(row)] = row
+    return torch.from_numpy(table)

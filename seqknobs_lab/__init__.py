@@ -1,1 +1,0 @@
-"""The commands: training, evaluation and their reports."""

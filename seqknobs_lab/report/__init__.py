@@ -1,7 +1,0 @@
-"""Reports: `tables`, `formats`, `figures` and `page` serve any report, `study*` a study's, the rest an evaluation's."""
-
-from seqknobs_lab.report.evaluation import write_report
-from seqknobs_lab.report.formats import csv_text
-from seqknobs_lab.report.metric_tables import summary
-
-__all__ = ["csv_text", "summary", "write_report"]
