@@ -28,6 +28,8 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+	$(BIN)/deptry seqknobs callbacks datamodules lightning_modules
 
 # DATA is a Topical-Chat clone, BOOKS a corpus, and FLAGS any more of `python -m benchmarks --help`.
 DATA ?= sample

@@ -1,4 +1,4 @@
-"""The device and the precision that a user names, and the size of work that suits a CPU."""
+"""Chooses the device and the precision, and splits large tensors into parts that suit a CPU."""
 
 import re
 from collections.abc import Iterable
@@ -67,16 +67,16 @@ def choose_precision(device: torch.device) -> Literal["bf16-mixed", "32-true"]:
 
 
 def cpu_parts(rows: torch.Tensor, row_bytes: int, most_bytes: int = _PART_BYTES) -> list[slice]:
-    """All of `rows`, on a CPU in parts whose results stay small.
+    """Slices that cover `rows`: one on a GPU, and on a CPU as many as keep each one's result under `most_bytes`.
 
-    Large ones leave its cache, and the allocator gives their pages back to the system, only to fault them in again.
+    A larger result would not fit the processor's cache, and its memory would be faulted in again on every call.
     """
     size = max(1, most_bytes // row_bytes if rows.is_cpu else len(rows))
     return [slice(start, start + size) for start in range(0, len(rows), size)]
 
 
 def unpadded_parts(groups: Iterable[tuple[slice, int]], token_bytes: int) -> list[tuple[slice, int]]:
-    """Groups of rows, each with its width, in parts whose results stay small."""
+    """Splits groups of rows, each with its width in tokens, into parts of a size that suits a CPU."""
     parts = []
     for rows, width in groups:
         size = max(1, _PART_BYTES // (width * token_bytes))

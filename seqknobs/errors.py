@@ -1,4 +1,4 @@
-"""The one exception that means "the input is at fault", which the commands print without a traceback."""
+"""The exception for bad input, which the commands print as a message, with no traceback."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Random numbers that are a function of what they are for, so that batches, order and processes cannot move them."""
+"""Counter-based random numbers, keyed by seed, example and step. They do not depend on the batch or the process."""
 
 import hashlib
 

@@ -32,7 +32,7 @@ Examples = Sequence[Example | Mapping[str, Any]]
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """All but the weights."""
+    """Everything about a model except its weights."""
 
     config: Config
     """As in transformers' config.json."""
@@ -61,7 +61,7 @@ class ModelSpec:
             )
 
     def notes(self) -> dict[str, Any]:
-        """What transformers' files have no place for, as plain data."""
+        """The settings that transformers' files cannot hold, as plain data."""
         notes = {
             "format": FORMAT,
             "layout": asdict(self.layout),
@@ -109,7 +109,7 @@ class ModelSpec:
         return replace(self, config=config, vocabulary=vocabulary, foreign_prompt=prompt)
 
     def with_layout(self, changes: LayoutChanges | str | None) -> "ModelSpec":
-        """A `plain` model that takes a dialogue layout takes the papers' decoding with it."""
+        """Changing from `plain` to a dialogue layout also switches to the papers' decoding."""
         changed = replace(self, layout=self.layout.changed(changes))
         return changed.with_decoding(Decoding()) if self.layout.name == "plain" != changed.layout.name else changed
 
@@ -130,7 +130,7 @@ class ModelSpec:
 
     @property
     def decoding(self) -> Decoding:
-        """The model's own. One that the search cannot follow is refused here, so only generating with it fails."""
+        """The model's default decoding. An unsupported one is refused here, so scoring and training still work."""
         if self.unsupported_decoding:
             asked = ", ".join(f"{name} ({value!s:.80})" for name, value in self.unsupported_decoding.items())
             raise InputError(
@@ -146,7 +146,7 @@ class ModelSpec:
         return ours == theirs
 
     def skeleton(self) -> Transformer:
-        """The model without memory for its weights. Its buffers are real."""
+        """The model with its weights on the meta device, where they take no memory."""
         with torch.device("meta"), _Uninitialised():
             return self._transformer()
 
@@ -157,7 +157,7 @@ class ModelSpec:
         return {"parameters": sum(size for size, _ in sizes), "trainable": sum(size for size, on in sizes if on)}
 
     def build(self, weights: Mapping[str, Tensor] | None = None) -> "Checkpoint":
-        """Takes over `weights`, ignoring those of removed modules. With none, the model starts from scratch."""
+        """Uses `weights` without a copy, ignoring those of removed modules. With none, the model starts from scratch."""
         if weights is None:
             model = self._transformer()
             model.randomise(model)
@@ -224,7 +224,7 @@ class Checkpoint:
         texts: Iterable[str] = (),
         pretraining: bool = False,
     ) -> "Checkpoint":
-        """Takes this one's weights over, with the tokens that `layout` and `texts` need, and `variant`'s decoder."""
+        """Reuses these weights, adds the tokens that `layout` and `texts` need, and applies `variant`."""
         old, weights = self.spec.with_layout(layout), self.model.state_dict()
         spelling = with_characters(old.text_vocabulary, texts) or old.vocabulary
         vocabulary = (spelling.with_speakers() if old.layout.name == "hazarika2021" else spelling).for_labels()

@@ -1,4 +1,4 @@
-"""Files from the hub, and loading through transformers, for the steered models and the judges alike."""
+"""Finds a model's files in a folder or on the hub, and explains what went wrong when they cannot be loaded."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -80,7 +80,7 @@ def _explained(error: BaseException) -> str:
 
 @contextmanager
 def quiet_transformers() -> Iterator[None]:
-    """Without its load report and its bar for reading weights. Downloads keep theirs."""
+    """Hides transformers' load report and its progress bar for weights. Downloads still show theirs."""
     from transformers.utils import logging
 
     def bar(factory: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:

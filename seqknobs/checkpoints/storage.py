@@ -24,7 +24,7 @@ from seqknobs.model.families import FAMILIES, Config
 from seqknobs.model.layers import ACTIVATIONS
 
 KEY = "seqknobs"
-"""Where our notes are in a Lightning checkpoint and in config.json."""
+"""The key of our settings in a Lightning checkpoint and in config.json."""
 
 # A changed architecture gets a type and a weights file that no class of transformers will read.
 _VARIANT_TYPE, _VARIANT_WEIGHTS = "seqknobs_", "seqknobs.safetensors"
@@ -40,23 +40,23 @@ def load(
 ) -> Checkpoint:
     """From a hub name, a Hugging Face folder or a `.ckpt` file, perhaps followed by `:SOURCE:TARGET` or `:TARGET`.
 
-    A `lender` is given ids, never text, so it needs no languages.
+    A model that is `borrowed` for mixing or for a code reads only ids, so it needs no languages.
     """
     name, languages = split_languages(str(name))
 
-    def speaking(spec: ModelSpec) -> ModelSpec:
+    def with_languages(spec: ModelSpec) -> ModelSpec:
         return spec if borrowed else spec.with_languages(languages or spec.vocabulary.languages, name)
 
     path = Path(name).expanduser()
     if path.is_file():
-        spec = speaking(_described(read_lightning(path)))
+        spec = with_languages(_described(read_lightning(path)))
         return Weights(name, [path]).fill(spec, device, dtype)
     if path.is_dir() and not (path / "config.json").exists():
         found = ", ".join(map(str, sorted([*path.glob("**/export"), *path.glob("**/*.ckpt")])[:4]))
         raise InputError(f"{path} has no config.json, so it is not a model." + f" Below it are: {found}." * bool(found))
     if not path.exists() and (path.suffix == ".ckpt" or len(path.parts) > 2 or name.startswith(("/", ".", "~"))):
         raise InputError(f"The model {name} does not exist.")
-    return _load_folder(ModelFiles(str(path) if path.exists() else name), speaking, device, dtype)
+    return _load_folder(ModelFiles(str(path) if path.exists() else name), with_languages, device, dtype)
 
 
 def split_languages(name: str) -> tuple[str, list[str]]:
@@ -97,7 +97,7 @@ def from_lightning(saved: Mapping[str, Any]) -> Checkpoint:
 
 
 def save(checkpoint: Checkpoint, path: Path, **more: Any) -> None:
-    """As a `.ckpt` with no optimizer."""
+    """Writes a `.ckpt` with no optimizer state."""
     weights = {f"model.{name}": weight for name, weight in checkpoint.model.state_dict().items()}
     with atomic(path) as new:
         torch.save({"state_dict": weights, KEY: checkpoint.spec.describe(), **more}, new)
@@ -129,10 +129,10 @@ def _described(saved: Mapping[str, Any]) -> ModelSpec:
 
 
 def _load_folder(
-    files: ModelFiles, speaking: Callable[[ModelSpec], ModelSpec], device: torch.device, dtype: torch.dtype
+    files: ModelFiles, with_languages: Callable[[ModelSpec], ModelSpec], device: torch.device, dtype: torch.dtype
 ) -> Checkpoint:
     given = files.json("config.json")
-    spec = speaking(_spec(files, given))
+    spec = with_languages(_spec(files, given))
     changed = given["model_type"].startswith(_VARIANT_TYPE)
     path = files[_VARIANT_WEIGHTS] if changed else files.first(*_WEIGHTS)
     shards = (
@@ -162,7 +162,7 @@ def _spec(files: ModelFiles, given: Config) -> ModelSpec:
     spec = ModelSpec.from_notes(config, vocabulary, notes | {"trained_on": trained_on})
     if generation is None or generation == spec.generation_config():
         return spec
-    # The file was edited, or has format 1. That kept its decoding only there, beside two entries that it did not use.
+    # The file was edited, or has format 1. Format 1 kept its decoding only in this file, with two unused entries.
     unused = {"renormalize_logits": None, "bad_words_ids": None} if notes["format"] == 1 else {}
     return spec.with_generation_config(generation | unused)
 

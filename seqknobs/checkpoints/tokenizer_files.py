@@ -1,4 +1,4 @@
-"""Vocabularies from and to the files of transformers' tokenizers."""
+"""Reads and writes a `Vocabulary` as the files of a transformers tokenizer."""
 
 import base64
 import json

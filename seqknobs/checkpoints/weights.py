@@ -1,4 +1,4 @@
-"""Stored tensors into a model, one at a time, so that little more than the model is ever in memory."""
+"""Loads stored tensors into a model one at a time, so that loading takes little more memory than the model."""
 
 import mmap
 import pickle
@@ -24,7 +24,7 @@ _SMALLEST_PORTION, _MOST_PORTIONS = 2**25, 24
 
 
 def read_file(path: Path) -> dict[str, Any]:
-    """Safetensors, or torch's format with nothing in it run. Where the format allows, tensors are only mapped."""
+    """Reads safetensors, or torch's format without running any code in it. Tensors are memory-mapped if possible."""
     try:
         if path.suffix == ".safetensors":
             return load_file(path)
@@ -46,7 +46,7 @@ class Weights:
     def from_transformers(self, spec: ModelSpec, device: torch.device, dtype: torch.dtype) -> Checkpoint:
         config, family = spec.config, FAMILIES[spec.config["model_type"]]
         tied = config["tie_word_embeddings"]
-        # transformers 5 calls every T5 tied, even one whose head is its own, so the weights have the last word.
+        # transformers 5 calls every T5 tied, even one whose head is its own, so we compare the weights.
         if tied and _HEAD in self.tensors:
             tied = torch.equal(self.tensors[_HEAD], self.tensors[self._stored_as(_DECODER, tied)])
         # Only an untied head tells transformers 4 that a T5 does not scale its output.

@@ -22,7 +22,7 @@ def can_record(device: torch.device) -> bool:
 
 @contextmanager
 def side_stream(device: torch.device) -> Iterator[None]:
-    """Where steps are warmed up and recorded, which the default stream does not allow."""
+    """Runs the block on a second CUDA stream, since a graph cannot be recorded on the default one."""
     if device.type != "cuda":
         yield
         return
@@ -41,7 +41,7 @@ def _stream(device: torch.device) -> torch.cuda.Stream:
 
 
 def record(step: Step, pool: Any = None) -> Step:
-    """Runs none of `step`'s kernels, and returns what runs them all, on the very tensors that it used and made.
+    """Records `step` without running it. The function returned replays its kernels on the same tensors.
 
     `step` must have run before, and may neither read a tensor's value nor depend on Python values that will change.
     Graphs that leave no new tensors behind can share the memory of one `pool`.

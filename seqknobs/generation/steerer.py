@@ -59,7 +59,7 @@ class _Pass(NamedTuple):
 
 
 class Steerer:
-    """A frozen model that the knobs act on."""
+    """Generates and scores with a frozen model, steered by knobs."""
 
     def __init__(
         self,
@@ -68,7 +68,7 @@ class Steerer:
         dtype: torch.dtype | str | None = None,
         in_place: bool = False,
     ) -> None:
-        """`in_place` uses the checkpoint's model up, which saves a copy of its weights."""
+        """`in_place` converts the checkpoint's model itself, which saves a copy of its weights."""
         checkpoint.spec.layout.check(checkpoint.spec.vocabulary)
         self.spec, self.vocabulary = checkpoint.spec, checkpoint.spec.text_vocabulary
         self.device = choose_device(device)
@@ -96,7 +96,7 @@ class Steerer:
 
     @property
     def decoding(self) -> Decoding:
-        """The model's own."""
+        """The decoding that is used when none is given."""
         return self.spec.decoding
 
     def generate(
@@ -245,7 +245,7 @@ class Steerer:
             waiting = waiting[len(places) :]
 
     def _fitting(self, one: _Pass, source_tokens: int) -> int:
-        """The contexts of a batch."""
+        """How many contexts keep the device busy and fit its memory."""
         architecture, tables = self.model.architecture, one.knob_tables.for_step
         rows = len(one.groups) * (one.decoding.num_beams if one.decoding else 1)
         busy = batch_sizes.busy_batch(architecture, self.device, source_tokens, rows)

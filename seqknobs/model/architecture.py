@@ -1,4 +1,4 @@
-"""What a family has to say about itself for the transformer to be built."""
+"""The sizes and options that define a transformer."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ class Side:
 
 
 class Positions(nn.Module):
-    """Position enters through the embeddings, through self-attention's scores, or both."""
+    """A position encoding. It can add to the embeddings, to self-attention's scores, or to both."""
 
     def forward(self, embedded: Tensor, positions: Tensor) -> Tensor:
         """`embedded` is [B, T, D] and `positions` [T]."""
@@ -39,7 +39,7 @@ class Architecture:
     norm: Callable[[], nn.Module]
     pre_norm: bool
     positions: Callable[[Side, bool], Positions]
-    """Takes the side, and whether it is the decoder."""
+    """Builds the position encoding, from a side's sizes and whether that side is the decoder."""
     max_positions: int | None
     activation: str
     gated: bool
@@ -52,6 +52,6 @@ class Architecture:
     attention_dropout: float
     activation_dropout: float
     init_std: float | None
-    """None stands for one over the root of the fan-in."""
+    """The standard deviation of new weights. None means 1 / sqrt(fan-in)."""
     padding_id: int | None = None
     """The token whose embedding gets no gradient from being read, as with `nn.Embedding`'s `padding_idx`."""

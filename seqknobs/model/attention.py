@@ -101,7 +101,7 @@ class SelfAttention(Attention):
         self.query_key_value = Linear(architecture.width, 3 * self.inner, architecture.linear_bias)
 
     def forward(self, x: Tensor, mask: Tensor | None, cached: Callable[[Tensor], Tensor] | None = None) -> Tensor:
-        """`cached` turns the new keys and values into all of them."""
+        """`cached` stores the new keys and values, and returns them with the earlier ones."""
         projected = self.split_heads(self.query_key_value(x))
         queries, keys, values = projected.unbind()
         if cached is not None:
@@ -141,5 +141,5 @@ class CrossAttention(Attention):
 
 
 def added(first: Tensor | None, second: Tensor | None) -> Tensor | None:
-    """Two masks as one."""
+    """The sum of two additive masks, either of which may be None."""
     return first if second is None else second if first is None else first + second

@@ -1,4 +1,4 @@
-"""A model's frozen twin for generation and scoring."""
+"""Makes a frozen copy of a model for generation and scoring, with its weights laid out for the device."""
 
 import copy
 from typing import Any
@@ -45,25 +45,27 @@ class PaddedLinear(nn.Module):
 
 @torch.no_grad()
 def for_inference(model: Transformer, device: torch.device, dtype: torch.dtype, in_place: bool = False) -> Transformer:
-    """Leaves `model` and its mode alone. Where no conversion is needed, the twin shares its weights.
+    """Leaves `model` and its mode alone. Where no conversion is needed, the copy shares its weights.
 
-    `in_place` uses `model` up instead, and frees each of its weights as soon as that is packed.
+    With `in_place`, `model` itself is converted, which saves memory.
     """
     if dtype == torch.int8 and not (device.type == "cpu" and onednn.supports(dtype)):
         raise InputError("int8 needs the device cpu, and a torch that has oneDNN. Use bfloat16 or float32.")
     floats = float_dtype(dtype)
     if not in_place:
         model = copy.deepcopy(model, {id(p): nn.Parameter(p.detach().to(device, floats)) for p in model.parameters()})
-    twin = model.to(device, floats).eval().requires_grad_(False)
-    if needs_padding(twin.head.weight):
-        twin.set_submodule("head", PaddedLinear(twin.head))
+    frozen = model.to(device, floats).eval().requires_grad_(False)
+    if needs_padding(frozen.head.weight):
+        frozen.set_submodule("head", PaddedLinear(frozen.head))
     if device.type == "cpu" and onednn.supports(dtype):
         # By name, since a list of the modules would keep their weights alive. Largest first, while there is room.
-        sizes = {name: module.weight.numel() for name, module in twin.named_modules() if isinstance(module, nn.Linear)}
+        sizes = {
+            name: module.weight.numel() for name, module in frozen.named_modules() if isinstance(module, nn.Linear)
+        }
         names = sorted((name for name in sizes if sizes[name] >= _SMALLEST_PACKED), key=lambda name: -sizes[name])
-        samples = sample_inputs(twin, names) if dtype == torch.int8 else {}
+        samples = sample_inputs(frozen, names) if dtype == torch.int8 else {}
         for name in names:
-            linear: Any = twin.get_submodule(name)
-            tied = linear.weight is twin.embedding.weight
-            twin.set_submodule(name, Int8Linear(linear, samples[name]) if samples else PackedLinear(linear, tied))
-    return twin
+            linear: Any = frozen.get_submodule(name)
+            tied = linear.weight is frozen.embedding.weight
+            frozen.set_submodule(name, Int8Linear(linear, samples[name]) if samples else PackedLinear(linear, tied))
+    return frozen

@@ -1,4 +1,4 @@
-"""The families' ways of telling positions apart."""
+"""The position encodings: learned, sinusoidal and relative."""
 
 import math
 
@@ -46,7 +46,7 @@ class SinusoidalPositions(Positions):
 
 
 class RelativePositions(Positions):
-    """T5's: a score for each head and bucket of distances, exact when near and logarithmic when far."""
+    """T5's relative position bias: a learned score for each head and bucket of distances."""
 
     def __init__(self, buckets: int, max_distance: int, heads: int, causal: bool) -> None:
         super().__init__()

@@ -1,6 +1,6 @@
-"""M models of one shape as one transformer, whose weights have a leading axis and whose batch is theirs end to end.
+"""Trains M models of one shape as one transformer. Each weight gains a first axis of size M.
 
-Only the modules that hold weights or draw random numbers are swapped. To attention, it is simply a larger batch.
+The input is the models' batches, concatenated. Only modules that hold weights or draw random numbers are replaced.
 """
 
 import copy

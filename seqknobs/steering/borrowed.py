@@ -1,4 +1,4 @@
-"""What knobs borrow: other models' decoders, and codes from any model's encoder. Each is checked and made once."""
+"""Loads and caches the extra decoders for mixing, and the encoded control codes."""
 
 import torch
 from torch import Tensor

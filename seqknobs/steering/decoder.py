@@ -1,4 +1,4 @@
-"""The decoder with the knobs on. Its rows are any pairs of a context and a setting, and can be dropped.
+"""The decoder with the knobs on. Each row decodes one context with one setting, and can be dropped once it ends.
 
 A row's B beams share its cache, in which each position has B places. A mask shows each beam the places of its
 ancestors, so nothing is copied when beams change parents.
@@ -122,7 +122,7 @@ class SteeredDecoder(State):
                 cache.reserve(capacity * len(self.beams))
 
     def read(self, ids: Tensor) -> Tensor:
-        """Whole sequences, with one beam."""
+        """Decodes whole sequences at once, as in teacher forcing."""
         self.reserve(length := ids.shape[1])
         return self(ids, torch.arange(length, device=ids.device), length)
 
@@ -178,7 +178,7 @@ class SteeredDecoder(State):
         return cross, own
 
     def _arrange(self, contexts: Tensor, settings: Tensor, narrowest: int) -> None:
-        """Gives each row a slot in a grid with a line for each context."""
+        """Places the rows in a [C, G] grid, so that cross-attention reads each context once for all of its rows."""
         self.contexts, self.settings = contexts, settings
         counts = contexts.bincount(minlength=len(self.segments))
         width, order = max(int(counts.max()), narrowest), contexts.argsort(stable=True)

@@ -17,7 +17,7 @@ _LOGITS_AT_ONCE, _LOGITS_AT_ONCE_ON_A_GPU = 2**23, 2**27
 
 
 class GuidedDecoder(State):
-    """Has a row for each context and setting. A guided row has an unsteered twin, for as long as its guidance lasts."""
+    """Has a row for each context and setting. While a row is guided, a second row, its twin, runs it unsteered."""
 
     def __init__(
         self,
@@ -35,7 +35,7 @@ class GuidedDecoder(State):
         contexts = torch.cat([contexts, contexts[self.guided]])
         settings = torch.cat([self.settings, torch.full_like(self.guided, knob_tables.unsteered)])
         self.decoder = SteeredDecoder(model, knob_tables, encoded, segments, contexts, settings, beams, fixed_shapes)
-        self.room: Tensor | None = None
+        self.logit_buffer: Tensor | None = None
         """On a CPU, logits that come in parts are gathered here, in memory that is allocated once."""
 
     @property
@@ -54,11 +54,11 @@ class GuidedDecoder(State):
         parts = cpu_parts(decoded, shape[1] * shape[2], _LOGITS_AT_ONCE)
         if len(parts) == 1 or self.decoder.fixed_shapes:
             return model.logits(decoded).float().contiguous()
-        if self.room is None:
-            self.room = decoded.new_empty(shape, dtype=torch.float32)
+        if self.logit_buffer is None:
+            self.logit_buffer = decoded.new_empty(shape, dtype=torch.float32)
         for part in parts:
-            self.room[: len(decoded)][part] = model.logits(decoded[part])
-        return self.room[: len(decoded)]
+            self.logit_buffer[: len(decoded)][part] = model.logits(decoded[part])
+        return self.logit_buffer[: len(decoded)]
 
     def guide(self, scores: Tensor, position: Tensor) -> Tensor:
         """From the scores of the rows and their twins to those of the rows."""
@@ -67,7 +67,7 @@ class GuidedDecoder(State):
             strength = self.tables.guidance[self.settings[self.guided], position, None, None]
             own = steered[self.guided]
             implausible = own < own.amax(-1, keepdim=True) + _PLAUSIBLE
-            guided = _pushed(own, plain, strength).masked_fill_(implausible, -torch.inf).log_softmax(-1)
+            guided = _extrapolated(own, plain, strength).masked_fill_(implausible, -torch.inf).log_softmax(-1)
             steered.index_copy_(0, self.guided, torch.where(strength > 0, guided, own))
         return steered
 
@@ -83,7 +83,7 @@ class GuidedDecoder(State):
             strength = self.tables.guidance[self.settings[rows], positions]
             if len(self.guided) and (on := strength > 0).any():
                 plain = self._log_probs(decoded[twins[rows[on]], positions[on]])
-                log_probs[on] = _pushed(log_probs[on], plain, strength[on, None]).log_softmax(-1)
+                log_probs[on] = _extrapolated(log_probs[on], plain, strength[on, None]).log_softmax(-1)
             scores[rows, positions] = log_probs.gather(1, labels[rows, positions, None])[:, 0]
         return scores
 
@@ -107,5 +107,5 @@ class GuidedDecoder(State):
         return self.decoder.model.logits(decoded).log_softmax(-1, dtype=torch.float32)
 
 
-def _pushed(steered: Tensor, plain: Tensor, strength: Tensor) -> Tensor:
+def _extrapolated(steered: Tensor, plain: Tensor, strength: Tensor) -> Tensor:
     return steered + strength * (steered - plain)

@@ -1,4 +1,4 @@
-"""The knobs of Hazarika et al., §3 and §7.1, and guidance, as settings. `steering` turns them into tensors."""
+"""The knobs of Hazarika et al., §3 and §7.1, and guidance, as settings. `KnobTables` turns them into tensors."""
 
 import math
 import os
@@ -93,7 +93,7 @@ class Code:
             raise InputError(f"The phrase {longest[:40]!r}... is over the limit of {PHRASE_CHARACTERS:,} characters.")
 
     def listed(self, questions: Callable[[], list[str]] | None = None) -> "Code":
-        """With its phrases as a list. `questions` gives those of the training split."""
+        """This code with its phrases read into a list. `questions` returns the training split's questions."""
         if not isinstance(self.phrases, str | Path):
             return self
         if self.phrases != TRAINING_QUESTIONS:
@@ -107,7 +107,7 @@ class Code:
         return replace(self, phrases=phrases)
 
     def drawn(self, seed: int) -> "Code":
-        """With the very phrases that `seed` uses."""
+        """This code with only the phrases that `seed` draws."""
         code = self.listed()
         if not code.sample:
             return code

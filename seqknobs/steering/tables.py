@@ -1,4 +1,4 @@
-"""Several settings of the knobs as tables, so that their rows can share a batch.
+"""Turns several settings of the knobs into tensors, so that one batch can hold rows with different settings.
 
 K counts the settings, P the decoder's positions, L its layers and N the segments.
 """
@@ -45,7 +45,7 @@ class Biases(State):
 
 @dataclass
 class StepTables(State):
-    """All that a decoding step knows of the knobs."""
+    """The tables that a decoding step reads."""
 
     positions: int
     biases: list[Biases]
@@ -57,7 +57,7 @@ class StepTables(State):
 
 
 class KnobTables:
-    """Each code is a segment of its own, hidden from the settings that don't use it."""
+    """Builds the tables. Each code becomes a segment, which is masked for the settings that don't use it."""
 
     def __init__(
         self, settings: Sequence[Knobs], segments: Sequence[str], steps: np.ndarray, borrowed: BorrowedModels

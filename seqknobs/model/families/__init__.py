@@ -1,4 +1,4 @@
-"""Each family's reading of a Hugging Face config, and its names for our weights."""
+"""The model families. Each reads a Hugging Face config, and maps our weights' names to transformers'."""
 
 from seqknobs.model.families.bart import BART, BLENDERBOT, MARIAN, MBART, PEGASUS
 from seqknobs.model.families.family import Config, Family

@@ -1,4 +1,4 @@
-"""BART and its kin, which share their config and names, and differ in positions and in where the norms are."""
+"""BART and its relatives, which share their config and names, and differ in positions and in where the norms are."""
 
 from collections.abc import Callable
 from functools import partial

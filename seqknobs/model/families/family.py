@@ -1,4 +1,4 @@
-"""What the library needs to know of a family."""
+"""The interface of a model family."""
 
 import re
 from collections.abc import Callable
@@ -17,10 +17,10 @@ SHARED = "share_encoder_decoder_embeddings"
 class Family:
     transformers_class: str
     config: Callable[[Config], Config]
-    """The entries of a config.json that describe the model, with those that an old one lacks."""
+    """Keeps the entries of a config.json that define the model, and fills in the defaults."""
     architecture: Callable[[Config], Architecture]
     names: Callable[[Config], dict[str, str]]
-    """Patterns of our names, each to theirs. `{a,b}` lists tensors that we join along the first axis."""
+    """Maps patterns of our weights' names to transformers'. `{a,b}` lists tensors that we concatenate."""
     overflows_float16: bool = False
 
     def their_names(self, config: Config, ours: str) -> list[str]:
