@@ -30,3 +30,10 @@ def read_records(path: Path, most_characters: int = RECORD_CHARACTERS) -> Iterat
             if not isinstance(record, dict):
                 raise InputError(f"{place}: expected a JSON object, got {record!r:.60}.")
             yield place, record
+
+
+def read_lines(path: Path, most_bytes: int = FILE_BYTES) -> Iterator[str]:
+    """Each line of a text file, stripped."""
+    with open_text(path, newline="\n") as file:
+        file.check_size(most_bytes)
+        yield from file.lines(most_bytes)
