@@ -157,7 +157,7 @@ class ModelSpec:
         return {"parameters": sum(size for size, _ in sizes), "trainable": sum(size for size, on in sizes if on)}
 
     def build(self, weights: Mapping[str, Tensor] | None = None) -> "Checkpoint":
-        """Uses `weights` without a copy, ignoring those of removed modules. With none, the model starts from scratch."""
+        """Uses `weights` with no copy, ignoring those of removed modules. With none, it starts from scratch."""
         if weights is None:
             model = self._transformer()
             model.randomise(model)
