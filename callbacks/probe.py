@@ -5,21 +5,18 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import torch
 from lightning import Callback, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
-from tqdm import tqdm
 
-from seqknobs.callbacks.checkpoints import Checkpoints
-from seqknobs.callbacks.ranks import in_order
+from seqknobs.callbacks.responses import generate_responses
 from seqknobs.checkpoints.decoding import DecodingChanges
-from seqknobs.datamodules.loader import batch_count, own_share
 from seqknobs.datamodules.splits import spread
 from seqknobs.errors import InputError
 from seqknobs.files.writing import write_text
-from seqknobs.lightning_modules.finetuner import steerer_of
+from seqknobs.lightning_modules.finetuner import FineTuner, steerer_of
 from seqknobs.lightning_modules.history import ValidationHistory
-from seqknobs.metrics import Metric, Responses, metric
+from seqknobs.metrics import Metric, MetricSpec, Responses, metric
+from seqknobs.metrics.base import available_references, check_metrics
 from seqknobs.steering.knobs import TRAINING_QUESTIONS, Code, Knobs
 
 POSITIVE_PHRASES = ["That's awesome", "That's cool", "Oh that is great", "It's great to", "It's wonderful to"]
@@ -40,55 +37,58 @@ class CtxAugProbe(Callback):
         max_contexts: int | None = None,
         growth: float = 3.0,
         seed: int = 0,
+        metrics: list[MetricSpec] | None = None,
     ) -> None:
         """Generates with and without each code at step 0, at log-spaced optimizer steps, and at the end.
 
         Args:
             knobs: For each metric's name, the knobs that should raise it. By default, Kew & Sennrich's codes for
                 `question_rate` and `positive_rate` on dialogue, and no probe on other data.
-            decoding: Changes to the model's own.
-            share: The part of the validation split to use. It is the same at every step.
-            max_contexts: A cap on that part.
+            decoding: Changes to the model's own decoding.
+            share: The fraction of the validation split to use. The examples are the same at every step.
+            max_contexts: The most examples to use.
             growth: The steps are the powers of this number, rounded.
-            seed: Of the responses and the drawn phrases.
+            seed: The seed for sampling responses and drawing phrases.
+            metrics: Metrics that need `init_args`, for `knobs` to name.
         """
         if not 0 < share <= 1 or growth <= 1:
             raise InputError(f"The probe needs a `share` in (0, 1] and a `growth` above 1, not {share} and {growth}.")
-        self.knobs, self.decoding, self.seed = knobs, decoding, seed
+        self.knobs, self.decoding, self.seed, self.metrics = knobs, decoding, seed, metrics
         self.share, self.max_contexts, self.growth = share, max_contexts, growth
         self.history: dict[str, list[list[Any]]] = {}
         self.probed_step = -1
 
-    def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
+    def on_fit_start(self, trainer: Trainer, pl_module: FineTuner) -> None:
         data = pl_module.data
         knobs = self.knobs or _default_knobs(pl_module)
+        listed = {m.name: m for m in map(metric, self.metrics or ())}
+        if unused := listed.keys() - knobs.keys():
+            raise InputError(f"The probe has no knobs for {min(unused)}. Give them under that name in --probe.knobs.")
         self.settings: dict[Metric, Knobs] = {
-            metric(name): k.listed(data.splits.questions) for name, k in knobs.items()
+            metric(listed.get(name, name)): setting.listed(data.splits.questions) for name, setting in knobs.items()
         }
         if not self.settings:
             return
-        for judge in self.settings:
-            if judge.needs:
-                raise InputError(f"The probe measures responses alone, but {judge.name} needs `{judge.needs}`.")
-            judge.prepare(str(pl_module.device))
         valid = data.examples("valid")
         self.examples = spread(valid, min(math.ceil(self.share * len(valid)), self.max_contexts or len(valid)))
         self.batch = pl_module.spec.encode(self.examples)
-        for judge, setting in self.settings.items():
+        check_metrics(list(self.settings), available_references(self.examples, scored=True), "--probe.knobs")
+        for measured, setting in self.settings.items():
+            measured.prepare(str(pl_module.device))
             for note in setting.notes(self.batch):
-                log.warning("Probing %s: %s", judge.name, note)
+                log.warning("Probing %s: %s", measured.name, note)
 
-    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+    def on_train_start(self, trainer: Trainer, pl_module: FineTuner) -> None:
         self.on_train_batch_end(trainer, pl_module)
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, pl_module: FineTuner, *_: Any) -> None:
         step = trainer.global_step
         if step in (0, trainer.estimated_stepping_batches) or step == round(
             self.growth ** round(math.log(step, self.growth))
         ):
             self.on_train_end(trainer, pl_module)
 
-    def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
+    def on_train_end(self, trainer: Trainer, pl_module: FineTuner) -> None:
         if self.settings and trainer.global_step > self.probed_step:
             # Nothing is recorded until all is generated, so a run that stops here probes again when it resumes.
             found = [(history, self._responses(trainer, pl_module, history)) for history in pl_module.active_histories]
@@ -97,8 +97,8 @@ class CtxAugProbe(Callback):
                 self._record(trainer, history, responses)
                 self._write(history)
 
-    def on_fit_end(self, trainer: Trainer, pl_module: Any) -> None:
-        """A run that was resumed after its last probe has the file too."""
+    def on_fit_end(self, trainer: Trainer, pl_module: FineTuner) -> None:
+        """Writes probe.csv also for a run that was resumed after its last probe."""
         for history in pl_module.active_histories if trainer.is_global_zero and self.settings else ():
             self._write(history)
 
@@ -108,55 +108,39 @@ class CtxAugProbe(Callback):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         vars(self).update(state_dict)
 
-    def _responses(self, trainer: Trainer, pl_module: Any, history: ValidationHistory) -> list[tuple[str, ...]]:
-        """Without a knob, then with each."""
+    def _responses(self, trainer: Trainer, pl_module: FineTuner, history: ValidationHistory) -> list[Responses]:
+        """The responses without knobs, and then those of each setting."""
         steerer = steerer_of(history.checkpoint().with_decoding(self.decoding), pl_module)
-        decoding = steerer.spec.decoding
         trials = [(knobs, self.seed) for knobs in (Knobs(), *self.settings.values())]
-        shown = trainer.is_global_zero and trainer.progress_bar_callback is not None
-        # One batch at a time, so that a signal can end the run.
-        size = steerer.batch_size(self.batch, len(trials), decoding)
-        numbered: list[tuple[int, tuple[str, ...]]] = []
-        parts = range(batch_count(trainer, len(self.batch), size))
-        for number in tqdm(parts, "Probing", delay=2, leave=False, disable=not shown):
-            places = own_share(trainer, torch.arange(len(self.batch)), number, size)
-            outcomes = steerer.run(self.batch[places], trials, decoding, progress=False, check=False)
-            texts = [steerer.vocabulary.decode(outcome.ids) for outcome in outcomes]
-            numbered += zip(places.tolist(), zip(*texts, strict=True), strict=True)
-            if checkpoints := Checkpoints.of(trainer):
-                checkpoints.stop_if_signalled(trainer)
-        return list(zip(*(responses for _, responses in in_order(trainer, numbered)), strict=True))
+        return generate_responses(trainer, steerer, self.examples, self.batch, trials, self.settings, "Probing")
 
-    def _record(self, trainer: Trainer, history: ValidationHistory, responses: list[tuple[str, ...]]) -> None:
-        step, absent = self.probed_step, [None] * len(self.examples)
-        rows = self.history.setdefault(history.name, [])
-        for judge, steered in zip(self.settings, responses[1:], strict=True):
-            plain, ctxaug = (
-                judge.value(judge.tally(Responses(t, absent, absent, absent))) for t in (responses[0], steered)
-            )
-            rows.append([step, judge.name, plain, ctxaug, ctxaug - plain])
-            tag = f"{history.name}/probe/{judge.name}".lstrip("/")
+    def _record(self, trainer: Trainer, history: ValidationHistory, responses: list[Responses]) -> None:
+        step, rows = self.probed_step, self.history.setdefault(history.name, [])
+        for measured, steered in zip(self.settings, responses[1:], strict=True):
+            plain, ctxaug = (measured.value(measured.tally(each)) for each in (responses[0], steered))
+            rows.append([step, measured.name, plain, ctxaug, ctxaug - plain])
+            tag = f"{history.name}/probe/{measured.name}".lstrip("/")
             values = {f"{tag}_plain": plain, f"{tag}_ctxaug": ctxaug, f"{tag}_difference": ctxaug - plain}
             for logger in trainer.loggers:
                 if not (isinstance(logger, TensorBoardLogger) and logger.experiment is history.board):
                     logger.log_metrics(values, step)
                     logger.save()
             if history.board:
-                history.board.add_scalars(f"probe/{judge.name}", {"plain": plain, "ctxaug": ctxaug}, step)
-                history.board.add_scalar(f"probe/{judge.name}_difference", ctxaug - plain, step)
-                history.show(f"probe/{judge.name}_responses", self._samples(responses[0], steered), step)
+                history.board.add_scalars(f"probe/{measured.name}", {"plain": plain, "ctxaug": ctxaug}, step)
+                history.board.add_scalar(f"probe/{measured.name}_difference", ctxaug - plain, step)
+                history.show(f"probe/{measured.name}_responses", self._samples(responses[0], steered), step)
 
     def _write(self, history: ValidationHistory) -> None:
         rows = [["step", "metric", "plain", "ctxaug", "difference"], *self.history.get(history.name, ())]
         write_text(history.folder / "probe.csv", "".join(",".join(map(str, row)) + "\n" for row in rows))
 
-    def _samples(self, plain: tuple[str, ...], steered: tuple[str, ...]) -> Iterator[dict[str, str]]:
-        for example, before, after in zip(self.examples[:_SHOWN], plain, steered, strict=False):
+    def _samples(self, plain: Responses, steered: Responses) -> Iterator[dict[str, str]]:
+        for example, before, after in zip(self.examples[:_SHOWN], plain.texts, steered.texts, strict=False):
             yield {"context": example.cue, "plain": before, "ctxaug": after}
 
 
-def _default_knobs(module: Any) -> dict[str, Knobs]:
-    """Kew & Sennrich's, as far as they suit the data."""
+def _default_knobs(module: FineTuner) -> dict[str, Knobs]:
+    """Those of Kew & Sennrich's codes that suit the data."""
     if module.spec.layout.name == "plain":
         log.info("The data is not dialogue, so there is no probe unless --probe.knobs says what to measure.")
         return {}

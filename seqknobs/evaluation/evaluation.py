@@ -22,7 +22,7 @@ from seqknobs.evaluation.results import Results, Run, Sweep
 from seqknobs.evaluation.selection import Selection
 from seqknobs.evaluation.settings import Setting, candidates, check_paths, check_runs
 from seqknobs.evaluation.shards import Shards
-from seqknobs.metrics import Metric
+from seqknobs.metrics import Metric, MetricSpec
 from seqknobs.steering.knobs import Knobs
 from seqknobs.text.examples import Example, unless_blank
 from seqknobs.text.layout import LayoutChanges, LayoutName
@@ -55,7 +55,8 @@ class Evaluation:
         paths: Short names for the models and phrase files in the settings.
         select: Choose among the values that a setting lists. Without it, all are reported.
         decoding: Changes to each model's own decoding.
-        metrics: Names, or classes by `class_path`. By default the common ones for this kind of data.
+        metrics: Our names, those of torchmetrics' text metrics such as CHRFScore, or classes by `class_path`. By
+            default the common ones for this kind of data.
         control: The metric that the report plots. By default the first.
         costs: The metrics that it is plotted against. By default those of ppl_r, ppl, rouge_l_k and repetition_rate
             that are measured.
@@ -80,7 +81,7 @@ class Evaluation:
     paths: dict[str, str | None] = field(default_factory=dict)
     select: Selection | None = None
     decoding: DecodingChanges = DecodingChanges()
-    metrics: list[str | Metric] | None = None
+    metrics: list[MetricSpec] | None = None
     control: str | None = None
     costs: list[str] | None = None
     alpha: float = 0.01

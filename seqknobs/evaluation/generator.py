@@ -26,10 +26,9 @@ from seqknobs.evaluation.shards import Shards, digest_of_model
 from seqknobs.generation.attention_map import attention_shares
 from seqknobs.generation.steerer import Steerer
 from seqknobs.metrics import Metric, Responses
-from seqknobs.metrics.tokens import Tokenization
 from seqknobs.steering.knobs import PRETRAINED, Knobs
 from seqknobs.text.batch import Batch
-from seqknobs.text.examples import Example, unless_blank
+from seqknobs.text.examples import Example
 from seqknobs.text.layout import LayoutChanges
 from seqknobs.text.terminal import one_line
 
@@ -181,7 +180,7 @@ def measure(runs: Sequence[Run], metrics: Sequence[Metric], processes: Processes
 
     def tallies(metric: Metric) -> list[np.ndarray]:
         shown = tqdm(runs, f"Measuring {metric.name}", delay=2, leave=False)
-        return [metric.tally(_responses(run, tokenization)) for run in shown]
+        return [metric.tally(Responses.to(r.examples, r.responses, r.target_log_probs, tokenization)) for r in shown]
 
     for metric, found in zip(metrics, processes.map(tallies, metrics), strict=True):
         for run, tally in zip(runs, found, strict=True):
@@ -207,12 +206,6 @@ def _unfinished(lengths: dict[str, list[int]], limit: int) -> list[str]:
     counts = {name: (sum(length >= limit for length in each), len(each)) for name, each in lengths.items()}
     listed = ", ".join(f"{count:,} of {total:,} in {name}" for name, (count, total) in counts.items() if count)
     return [f"Responses that reached the limit of {limit:,} tokens (`max_new_tokens`): {listed}."] * bool(listed)
-
-
-def _responses(run: Run, tokenization: Tokenization) -> Responses:
-    knowledge = [unless_blank(example.knowledge) for example in run.examples]
-    log_probs = run.target_log_probs or [None] * len(knowledge)
-    return Responses(run.responses, [example.target for example in run.examples], knowledge, log_probs, tokenization)
 
 
 def _borrowed(knobs: Knobs, steerer: Steerer) -> list[str]:

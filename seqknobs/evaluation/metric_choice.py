@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from seqknobs.errors import InputError
-from seqknobs.metrics import Metric, metric
-from seqknobs.text.examples import Example, unless_blank
+from seqknobs.metrics import Metric, MetricSpec, metric
+from seqknobs.metrics.base import available_references, check_metrics
+from seqknobs.text.examples import Example
 
 _COMMON = ("f1_k", "bleu_k", "rouge_l_k", "repetition_rate", "length", "empty_rate")
 DIALOGUE_METRICS = ("question_rate", "positive_rate", "ppl_r", "f1_r", "bleu_r", "rouge_l_r", *_COMMON)
@@ -12,24 +13,20 @@ PLAIN_METRICS = ("bleu_r", "rouge_1_r", "rouge_l_r", "ppl_r", *_COMMON)
 
 
 def choose_metrics(
-    given: Sequence[str | Metric] | None, named: Sequence[str], examples: Sequence[Example], scored: bool
+    given: Sequence[MetricSpec] | None, named: Sequence[str], examples: Sequence[Example], scored: bool
 ) -> list[Metric]:
     """The `given` metrics, or else those that suit the examples, and then those that other options have `named`.
 
     `scored` says whether there is a model to score the targets with.
     """
-    present = {None: True, "knowledge": any(unless_blank(example.knowledge) for example in examples)}
-    present["target"] = any(example.target is not None for example in examples)
-    present["target_log_probs"] = present["target"] and scored
+    available = available_references(examples, scored)
     usual = PLAIN_METRICS if all(example.source for example in examples) else DIALOGUE_METRICS
-    metrics = [metric(m) if isinstance(m, str) else m for m in given or usual]
-    metrics = [m for m in metrics if given or present[m.needs]]
-    metrics += [metric(name) for name in dict.fromkeys(named) if name not in [m.name for m in metrics]]
-    for m in metrics:
-        if [other.name for other in metrics].count(m.name) > 1:
-            raise InputError(f"Two metrics are called {m.name}. Drop one, or give it another `name`.")
-        if not present[m.needs]:
-            lacking = "a model and `target`" if m.needs == "target_log_probs" else f"`{m.needs}`"
-            option = "--control, --costs or --select" if m.name in named else "--metrics"
-            raise InputError(f"The metric {m.name} needs {lacking}, which no example has. Choose with {option}.")
+    metrics = [m for m in map(metric, given or usual) if given or m.needs in available]
+    for name in named:
+        if name not in [m.name for m in metrics]:
+            metrics.append(metric(name))
+            if metrics[-1].name != name:
+                raise InputError(f"List {name} in --metrics, and call it {metrics[-1].name} in the other options.")
+    check_metrics([m for m in metrics if m.name in named], available, "--control, --costs or --select")
+    check_metrics(metrics, available, "--metrics")
     return metrics

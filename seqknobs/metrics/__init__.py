@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
+
+from jsonargparse import ArgumentError, ArgumentParser
 
 from seqknobs.classes import import_class
-from seqknobs.errors import InputError
+from seqknobs.errors import InputError, bad_input_in
 from seqknobs.metrics.base import Metric, Responses, SetMetric
 from seqknobs.metrics.bertscore import BertScore
 from seqknobs.metrics.bleu import Bleu, SelfBleu
@@ -21,12 +24,16 @@ __all__ = [
     "Classifier",
     "DialogueAct",
     "Metric",
+    "MetricSpec",
     "Perplexity",
     "Responses",
     "SelfBleu",
     "SetMetric",
     "metric",
 ]
+
+MetricSpec = str | Metric | dict[str, Any]
+"""A metric, its name, its class's dotted path, or a dict of that `class_path` and its `init_args`."""
 
 _sentiment = partial(Classifier, "distilbert/distilbert-base-uncased-finetuned-sst-2-english", "POSITIVE")
 _BUILDERS: list[Callable[[], Metric]] = [
@@ -50,18 +57,39 @@ _BY_NAME = {build().name: build for build in _BUILDERS}
 NAMES = tuple(_BY_NAME)
 
 
-def metric(name: str) -> Metric:
-    """`name` may also be the path of a class that takes no arguments, such as `mine.ExactMatch`."""
-    if name in NAMES:
-        return _BY_NAME[name]()
-    if "." not in name:
-        raise InputError(f"No metric is called {name!r}. The names are: {', '.join(NAMES)}.")
-    kind = import_class(name)
-    if not issubclass(kind, Metric):
-        raise InputError(f"{name} is not a subclass of seqknobs.metrics.Metric.")
-    try:
-        return kind()
-    except TypeError as error:
+def metric(spec: MetricSpec) -> Metric:
+    """A class may be ours, the user's or torchmetrics'. `ROUGEScore/rouge2_recall` names one of several outputs."""
+    if isinstance(spec, Metric):
+        return spec
+    if isinstance(spec, str) and spec in NAMES:
+        return _BY_NAME[spec]()
+    given = spec if isinstance(spec, dict) else {"class_path": spec}
+    path, arguments = given.get("class_path"), given.get("init_args") or {}
+    if not isinstance(path, str) or not isinstance(arguments, dict) or given.keys() - {"class_path", "init_args"}:
+        raise InputError(f"A metric is a name or {{class_path: ..., init_args: {{...}}}}, but one is {spec!r:.200}.")
+    path, _, output = path.partition("/")
+    kind = import_class(path) if "." in path else None
+    if isinstance(kind, type) and issubclass(kind, Metric):
+        return _instantiate(kind, arguments)
+
+    from seqknobs.metrics.from_torchmetrics import SHORT_NAMES, TextMetric, usable_arguments
+
+    if not isinstance(kind := kind or SHORT_NAMES.get(path), type):
         raise InputError(
-            f"Cannot make {name}: {error}. Arguments go in {{class_path: ..., init_args: ...}}."
+            f"No metric is called {path!r}. The names are: {', '.join(NAMES)}; "
+            "and the classes of torchmetrics.text, such as CHRFScore."
+        )
+    own = usable_arguments(kind, {key: value for key, value in arguments.items() if key != "name"}, output)
+    return TextMetric(_instantiate(kind, own), output, arguments.get("name"))
+
+
+def _instantiate(kind: type, arguments: dict[str, Any]) -> Any:
+    parser = ArgumentParser(exit_on_error=False)
+    parser.add_class_arguments(kind, "init_args", fail_untyped=False)
+    try:
+        return parser.instantiate(parser.parse_object({"init_args": arguments} if arguments else {})).init_args
+    except (ArgumentError, TypeError, ValueError, ImportError) as error:
+        cause = str(bad_input_in(error) or error).rstrip(".")
+        raise InputError(
+            f"Cannot make {kind.__name__}: {cause}. Arguments go in {{class_path: ..., init_args: ...}}."
         ) from error

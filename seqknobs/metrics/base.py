@@ -8,7 +8,9 @@ from typing import Any, Literal
 
 import numpy as np
 
+from seqknobs.errors import InputError
 from seqknobs.metrics.tokens import Tokenization, TokenKind
+from seqknobs.text.examples import Example, unless_blank
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,19 @@ class Responses:
     target_log_probs: Sequence[np.ndarray | None]
     """The generating model's log-probability of each label token, with the knobs on."""
     shared_tokenization: Tokenization | None = None
-    """That of the whole evaluation. With none, it is chosen from these references."""
+    """The tokenization of the whole evaluation. With none, it is chosen from these references."""
+
+    @classmethod
+    def to(
+        cls,
+        examples: Sequence[Example],
+        texts: Sequence[str],
+        log_probs: Sequence[np.ndarray | None] | None = None,
+        tokenization: Tokenization | None = None,
+    ) -> "Responses":
+        """The responses to these examples, with the examples' references."""
+        target, knowledge = [e.target for e in examples], [unless_blank(e.knowledge) for e in examples]
+        return cls(texts, target, knowledge, log_probs or [None] * len(texts), tokenization)
 
     @cached_property
     def tokenization(self) -> Tokenization:
@@ -111,3 +125,21 @@ class SetMetric(Metric):
     @abstractmethod
     def shares(self, tally: np.ndarray, groups: np.ndarray) -> np.ndarray:
         """For each group, its own rows and what the other rows lose without it."""
+
+
+def available_references(examples: Sequence[Example], scored: bool) -> set[str | None]:
+    """The values of `Metric.needs` that the examples meet. `scored` says whether a model can score the targets."""
+    target = any(example.target is not None for example in examples)
+    knowledge = any(unless_blank(example.knowledge) for example in examples)
+    found = {None: True, "target": target, "knowledge": knowledge, "target_log_probs": target and scored}
+    return {name for name, present in found.items() if present}
+
+
+def check_metrics(metrics: Sequence[Metric], available: set[str | None], option: str) -> None:
+    """Refuses two metrics of one name, and one whose reference is not `available`. `option` is where to mend it."""
+    for metric in metrics:
+        if [other.name for other in metrics].count(metric.name) > 1:
+            raise InputError(f"Two metrics are called {metric.name}. Drop one, or give it another `name`.")
+        if metric.needs not in available:
+            lacking = "a model and `target`" if metric.needs == "target_log_probs" else f"`{metric.needs}`"
+            raise InputError(f"The metric {metric.name} needs {lacking}, which no example has. Choose with {option}.")

@@ -1,0 +1,44 @@
+"""Generation during training, shared between the processes."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from lightning import Trainer
+from tqdm import tqdm
+
+from seqknobs.callbacks.checkpoints import Checkpoints
+from seqknobs.callbacks.ranks import in_order
+from seqknobs.datamodules.loader import batch_count, own_share
+from seqknobs.generation.steerer import Steerer, Trial
+from seqknobs.metrics import Metric, Responses
+from seqknobs.text.batch import Batch
+from seqknobs.text.examples import Example
+
+
+def generate_responses(
+    trainer: Trainer,
+    steerer: Steerer,
+    examples: Sequence[Example],
+    batch: Batch,
+    trials: Sequence[Trial],
+    metrics: Iterable[Metric],
+    title: str,
+) -> list[Responses]:
+    """Gives every process each trial's responses to all the examples, which `batch` encodes, ready for `metrics`."""
+    decoding, score = steerer.spec.decoding, any(metric.needs == "target_log_probs" for metric in metrics)
+    size = steerer.batch_size(batch, len(trials), decoding)
+    shown = trainer.is_global_zero and trainer.progress_bar_callback is not None
+    numbered: list[tuple[int, Any]] = []
+    # One batch at a time, so that a signal can end the run.
+    for number in tqdm(range(batch_count(trainer, len(batch), size)), title, delay=2, leave=False, disable=not shown):
+        places = own_share(trainer, torch.arange(len(batch)), number, size)
+        outcomes = steerer.run(batch[places], trials, decoding, score, progress=False, check=False)
+        each = [
+            zip(steerer.vocabulary.decode(o.ids), map(torch.Tensor.numpy, o.log_probs), strict=True) for o in outcomes
+        ]
+        numbered += zip(places.tolist(), zip(*each, strict=True), strict=True)
+        if checkpoints := Checkpoints.of(trainer):
+            checkpoints.stop_if_signalled(trainer)
+    by_trial = zip(*(pairs for _, pairs in in_order(trainer, numbered)), strict=True)
+    return [Responses.to(examples, *zip(*pairs, strict=True)) for pairs in by_trial]
