@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any, NoReturn, TypeVar, get_args, get_type_hints
 
 import yaml
-from jsonargparse import ArgumentParser, Namespace
+from jsonargparse import ArgumentParser, Namespace, get_loader, set_loader
 
 from seqknobs.classes import import_class, look_in_current_folder
+from seqknobs.cli.migration import migrated
 from seqknobs.errors import InputError, cause_in
 from seqknobs.files.strict_yaml import load_yaml, read_yaml
 
@@ -21,12 +22,16 @@ Config = TypeVar("Config")
 
 _CONFIG_FLAGS = ("--config", "-c")
 
+set_loader("seqknobs", lambda text: migrated(get_loader("yaml")(text)), (yaml.YAMLError,))
+
 
 class Parser(ArgumentParser):
+    def __init__(self, *args: Any, parser_mode: str = "seqknobs", **options: Any) -> None:
+        super().__init__(*args, parser_mode=parser_mode, **options)
+
     def parse_args(self, args: Sequence[str] | None = None, *more: Any, **options: Any) -> Any:  # type: ignore[override]
         look_in_current_folder()
-        check_yaml_in(args or [])
-        return super().parse_args(args and _keeping_layout_name(args), *more, **options)
+        return super().parse_args(args and _checked(args), *more, **options)
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         if self.exit_on_error:
@@ -53,75 +58,59 @@ def _fill_nulls(kind: Any, given: Namespace, defaults: Namespace) -> None:
             _fill_nulls(hint, given[name], defaults[name])
 
 
-def check_yaml_in(arguments: Sequence[str]) -> None:
-    """jsonargparse would not say which file is broken, and takes YAML's misreadings as they come."""
-    for flag, value in _flags_and_values(arguments):
-        if value.startswith(("{", "[")):
-            with suppress(yaml.YAMLError):  # It may be plain text.
-                _import_classes(load_yaml(value, flag, under=flag.lstrip("-").rpartition(".")[2]))
-        elif flag.endswith(".class_path"):
-            _import_classes({"class_path": value})
-        elif (flag in _CONFIG_FLAGS or _names_yaml(value)) and os.path.isfile(value):  # noqa: PTH113
-            tree = _read_for_the_parser(Path(value))
-            if flag in _CONFIG_FLAGS and not isinstance(tree, dict):
-                raise InputError(f"{value} sets no options. It needs lines of the form `name: value`.")
-            for name in (value for _, value in _leaves(tree) if _names_yaml(value)):
-                if os.path.isfile(named := Path(value).parent / name):  # noqa: PTH113
-                    _read_for_the_parser(named)
+def _options_in(before: str, word: str) -> list[tuple[str, Any]]:
+    """The dotted names and the values that one argument sets, once its YAML is checked and its classes imported.
+
+    jsonargparse would not say which file is broken, and may take a class that fails to import for plain text.
+    """
+    flag, _, value = word.partition("=") if word.startswith("--") else (before, "", word)
+    tree: Any = value
+    if value.startswith(("{", "[")):
+        with suppress(yaml.YAMLError):  # It may be plain text.
+            tree = load_yaml(value, flag, parent=flag.lstrip("-").rpartition(".")[2])
+    elif (flag in _CONFIG_FLAGS or _names_yaml(value)) and os.path.isfile(value):  # noqa: PTH113
+        tree = _read_config(Path(value))
+        if flag in _CONFIG_FLAGS and not isinstance(tree, dict):
+            raise InputError(f"{value} sets no options. It needs lines of the form `name: value`.")
+        for _, name in _leaves(tree):
+            if _names_yaml(name) and os.path.isfile(named := Path(value).parent / name):  # noqa: PTH113
+                _import_classes(_read_config(named))
+    _import_classes(tree := tree if flag in _CONFIG_FLAGS else {flag.lstrip("-"): tree})
+    return list(_leaves(tree)) if value else []
 
 
-def _flags_and_values(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """A pair for each argument. The value is empty for a flag whose value is the next argument."""
-    for before, word in zip(["", *arguments], arguments, strict=False):
-        flag, _, value = word.partition("=") if word.startswith("--") else (before, "", word)
-        yield flag, value
-
-
-def _read_for_the_parser(path: Path) -> Any:
+def _read_config(path: Path) -> Any:
     tree, encoding = read_yaml(path), codecs.lookup(locale.getpreferredencoding()).name
-    if encoding != "utf-8" and not path.read_bytes().isascii():
+    if encoding != "utf-8" and not path.read_bytes().isascii():  # jsonargparse reads it in the locale's encoding.
         raise InputError(f"{path} is UTF-8, but this locale would have it read as {encoding}. Set PYTHONUTF8=1.")
-    _import_classes(tree)
-    return tree
+    return migrated(tree)
 
 
 def _import_classes(tree: Any) -> None:
-    """Where an option also takes text, jsonargparse would hide a class's import error, and take it for a name."""
-    if isinstance(tree, dict):
-        if isinstance(path := tree.get("class_path"), str) and "." in path:
-            import_class(path)
-        tree = list(tree.values())
-    for item in tree if isinstance(tree, list) else ():
-        _import_classes(item)
+    for key, value in _leaves(tree):
+        if key.rpartition(".")[2] == "class_path" and isinstance(value, str) and "." in value:
+            import_class(value)
 
 
 def _names_yaml(value: Any) -> bool:
     return isinstance(value, str) and value.lower().endswith((".yaml", ".yml"))
 
 
-def _leaves(tree: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in tree.items() if isinstance(tree, dict) else ():
-        yield from _leaves(value, f"{prefix}{key}.") if isinstance(value, dict) else [(f"{prefix}{key}", value)]
+def _leaves(tree: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(tree, dict | list):
+        for name, value in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            yield from _leaves(value, f"{key}.{name}")
+    else:
+        yield key[1:], tree
 
 
-def _keeping_layout_name(arguments: Sequence[str]) -> list[str]:
-    """Repeats `layout: NAME` as `layout.name`, if a later flag or file sets a part of it and so would replace it."""
+def _checked(arguments: Sequence[str]) -> list[str]:
+    """Checks each argument. Repeats `layout: NAME` as `layout.name`, if a later part of the layout would replace it."""
     named, kept = None, list(arguments)
-    for n, (flag, value) in enumerate(_flags_and_values(arguments)):
-        for key, item in _options_set(flag, value) if value else ():
+    for n, options in enumerate(map(_options_in, ["", *arguments], arguments)):
+        for key, item in options:
             if key.rpartition(".")[2] == "layout" and isinstance(item, str) and not _names_yaml(item):
                 named = [*arguments[: n + 1], f"--{key}.name={item}", *arguments[n + 1 :]]
             elif "layout" in key.split(".")[:-1] and named:
                 kept = named
     return kept
-
-
-def _options_set(flag: str, value: str) -> Iterator[tuple[str, Any]]:
-    """The dotted names and the values that one flag gives."""
-    tree: Any = value
-    if (flag in _CONFIG_FLAGS or _names_yaml(value)) and os.path.isfile(value):  # noqa: PTH113
-        tree = read_yaml(Path(value))
-    elif value.startswith("{"):
-        with suppress(yaml.YAMLError):
-            tree = load_yaml(value, flag)
-    return _leaves(tree if flag in _CONFIG_FLAGS else {flag.lstrip("-"): tree})

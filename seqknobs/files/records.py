@@ -1,50 +1,70 @@
-"""The values in JSON, JSON Lines and Parquet files, each after its place in the file."""
+"""Records from JSON Lines, JSON arrays and Parquet. `most` is the limit on the characters in one record.
+
+JSON is parsed by `json`, because `datasets` would guess types ("007" becomes 7) and reorder keys.
+"""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from seqknobs.errors import InputError
 from seqknobs.files.limits import NESTING
-from seqknobs.files.text_file import TextFile
 
-_SPACE = re.compile(r"\s*")
+Records = Iterator[tuple[str, dict[str, Any]]]
+"""Each record after its place, such as `train.jsonl, line 3`."""
+
 _FORMS = " Records are JSON objects, one on each line or all in one array, or the rows of a .parquet file."
+_OPENING = re.compile(r"\s*(?P<more>\[)\s*(?P<closed>\])?\s*")
+_AFTER_ITEM = re.compile(r"\s*(?:(?P<more>,)|(?P<closed>\]))?\s*")
 _PARQUET_ROWS = 256
 
 
 def json_value(text: str, path: Path, line: int = 1, advice: str = "") -> Any:
-    """The one value in `text`, which starts at `line`."""
+    """The one value in `text`, which starts at `line` of the file."""
     try:
-        value, end = _decode(text, len(text) - len(text.lstrip()))
-        if text[end:].strip():
-            raise json.JSONDecodeError("Extra data", text, _skip_space(text, end))
-    except ValueError as error:
-        raise _refusal(error, path, line, 0, advice) from error
+        _check_nesting([value := _DECODER.decode(text)])
+    except (ValueError, RecursionError) as error:
+        raise _invalid(error, path, line, 0, advice) from error
     return value
 
 
-def json_records(file: TextFile, most: int) -> Iterator[tuple[str, Any]]:
-    """Reads no more than a few times `most` characters ahead."""
-    first = True
-    while True:
-        line, text = file.line, file.read_line(most + 1)
-        if not text:
-            return
-        if text.isspace():
-            continue
-        if first and text.lstrip().startswith("["):
-            yield from _Array(file, text, line, most).items()
-            return
-        first, text = False, text.removesuffix("\n")
-        if len(text) > most:
-            raise _too_long(f"{file.path}, line {line}", most)
-        yield f"{file.path}, line {line}", json_value(text, file.path, line, _FORMS)
+def line_records(lines: Iterable[str], path: Path, most: int) -> Records:
+    for number, line in enumerate(lines, 1):
+        place, text = f"{path}, line {number}", line.removesuffix("\n")
+        _check_length(len(text), most, place)
+        if text := text.strip():
+            yield place, _as_record(json_value(text, path, number, _FORMS), place)
 
 
-def parquet_records(path: Path, most: int) -> Iterator[tuple[str, Any]]:
+def array_records(pieces: Iterator[str], path: Path, most: int) -> Records:
+    """Decodes one item at a time, as `json.load` would hold the whole file. A piece is longer than any valid item."""
+    text = next(pieces)
+    size, start, end, line = len(text), 0, 0, 1
+    for number in count(1):
+        if len(text) - end < size and (more := next(pieces, "")):
+            text, start, end = text[start:] + more, 0, end - start
+        gap: Any = (_AFTER_ITEM if end else _OPENING).match(text, end)
+        line, start = line + text.count("\n", start, gap.end()), gap.end()
+        if gap["closed"] and start == len(text) and not any(map(str.strip, pieces)):
+            return
+        place = f"{path}, line {line}, item {number}"
+        try:
+            if gap["closed"] or not gap["more"]:
+                raise json.JSONDecodeError("Extra data" if gap["closed"] else "Expecting ',' or ']'", text, start)
+            value, end = _DECODER.raw_decode(text, start)
+            _check_nesting([value])
+        except (ValueError, RecursionError) as error:
+            if isinstance(error, json.JSONDecodeError):  # An item that is too long runs off the end of `text`.
+                _check_length((len(text) if "Unterminated" in error.msg else error.pos) - start, most, place)
+            raise _invalid(error, path, line, start, _FORMS) from error
+        _check_length(end - start, most, place)
+        yield place, _as_record(value, place)
+
+
+def parquet_records(path: Path, most: int) -> Records:
     import pyarrow
     from pyarrow import parquet
 
@@ -65,112 +85,41 @@ def parquet_records(path: Path, most: int) -> Iterator[tuple[str, Any]]:
         raise InputError(f"Cannot read {path} as Parquet, from row {number + 1}: {reason}.") from error
 
 
-class _Array:
-    """A window on a JSON array, which always holds a whole record of the allowed size."""
-
-    def __init__(self, file: TextFile, text: str, line: int, most: int) -> None:
-        self.file, self.text, self.line, self.most = file, text, line, most
-        self.at, self.ended = 0, False
-
-    def items(self) -> Iterator[tuple[str, Any]]:
-        try:
-            self._take("[")
-            number = 0
-            while not self._take("]"):
-                if number and not self._take(","):
-                    raise json.JSONDecodeError("Expecting ',' or ']'", self.text, self.at)
-                number += 1
-                self._look_ahead()
-                place = f"{self.file.path}, line {self.line}, item {number}"
-                yield place, self._value(place)
-            self._look_ahead()
-            if self.at < len(self.text):
-                raise json.JSONDecodeError("Extra data", self.text, self.at)
-        except InputError:
-            raise
-        except ValueError as error:
-            raise _refusal(error, self.file.path, self.line, self.at, _FORMS) from error
-
-    def _value(self, place: str) -> Any:
-        try:
-            value, end = _decode(self.text, self.at)
-        except json.JSONDecodeError as error:
-            left_the_window = error.msg.startswith("Unterminated") and not self.ended
-            if left_the_window or error.pos - self.at > self.most:
-                raise _too_long(place, self.most) from error
-            raise
-        if end - self.at > self.most:
-            raise _too_long(place, self.most)
-        self._move(end)
-        return value
-
-    def _take(self, mark: str) -> bool:
-        self._look_ahead()
-        found = self.text.startswith(mark, self.at)
-        self.at += found
-        return found
-
-    def _look_ahead(self) -> None:
-        self._move(_skip_space(self.text, self.at))
-        while not self.ended and len(self.text) - self.at < 2 * self.most:
-            more = self.file.read(2 * self.most)
-            self.text, self.at, self.ended = self.text[self.at :] + more, 0, not more
-            self._move(_skip_space(self.text, 0))
-
-    def _move(self, to: int) -> None:
-        self.line += self.text.count("\n", self.at, to)
-        self.at = to
-
-
-def _skip_space(text: str, at: int) -> int:
-    return _SPACE.match(text, at).end()  # type: ignore[union-attr]
-
-
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     mapping = dict(pairs)
-    if len(mapping) < len(pairs):
-        for key, value in pairs:
-            if value is not mapping[key] and value != mapping[key]:
-                raise ValueError(f"{key!r:.60} is given twice, with different values")
+    for key, value in pairs if len(mapping) < len(pairs) else ():
+        if value is not mapping[key] and value != mapping[key]:
+            raise ValueError(f"{key!r:.60} is given twice, with different values")
     return mapping
 
 
 _DECODER = json.JSONDecoder(object_pairs_hook=_unique)
 
 
-def _decode(text: str, start: int) -> tuple[Any, int]:
-    try:
-        value, end = _DECODER.raw_decode(text, start)
-        if not _nests_too_deeply(value):
-            return value, end
-    except RecursionError:
-        pass
-    raise ValueError(f"nested more than {NESTING} levels deep, which is the limit")
+def _check_nesting(values: Iterable[Any], depth: int = 0) -> None:
+    if depth > NESTING:
+        raise RecursionError
+    for value in values:
+        if type(value) is dict or type(value) is list:
+            _check_nesting(value.values() if type(value) is dict else value, depth + 1)
 
 
-def _nests_too_deeply(value: Any) -> bool:
-    level = [[value]]
-    for _ in range(NESTING + 1):
-        level = [
-            child.values() if type(child) is dict else child  # type: ignore[misc]
-            for parent in level
-            for child in parent
-            if type(child) is dict or type(child) is list
-        ]
-        if not level:
-            return False
-    return True
+def _check_length(length: int, most: int, place: str) -> None:
+    if length > most:
+        raise InputError(f"{place}: the record has more than {most:,} characters, which is the limit.")
 
 
-def _refusal(error: ValueError, path: Path, line: int, start: int, advice: str) -> InputError:
-    """`line` is that of the position `start`, where decoding began."""
+def _as_record(value: Any, place: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise InputError(f"{place}: expected a JSON object, got {value!r:.60}.")
+    return value
+
+
+def _invalid(error: Exception, path: Path, line: int, start: int, advice: str) -> InputError:
+    """The message for an error in the value that begins on `line`, at the position `start` of the decoded text."""
     if not isinstance(error, json.JSONDecodeError):
-        return InputError(f"{path}, in the value that starts on line {line}: {error}.")
+        cause = f"nested more than {NESTING} levels deep, the limit" if isinstance(error, RecursionError) else error
+        return InputError(f"{path}, in the value that starts on line {line}: {cause}.")
     line += error.doc.count("\n", start, error.pos)
-    near = error.doc[error.pos : error.pos + 20]
-    where = f"near {near!r}" if near else "at its end"
+    where = f"near {near!r}" if (near := error.doc[error.pos : error.pos + 20]) else "at its end"
     return InputError(f"{path}, line {line}: not valid JSON {where} ({error.msg.removesuffix(' at')}).{advice}")
-
-
-def _too_long(place: str, most: int) -> InputError:
-    return InputError(f"{place}: the record has more than {most:,} characters, which is the limit.")
