@@ -13,7 +13,7 @@ import numpy as np
 
 from seqknobs.errors import InputError
 from seqknobs.files.limits import PHRASE_CHARACTERS, PHRASE_FILE_BYTES, PHRASES
-from seqknobs.files.text_file import open_text
+from seqknobs.files.reading import read_lines
 from seqknobs.model.variant import Layers
 from seqknobs.text.batch import FIRST_NAMED, Batch
 
@@ -120,9 +120,7 @@ def _read_phrases(name: str) -> list[str]:
         raise InputError(f"There is no phrase file {name}. If it is a phrase, put it in a list.")
     if path.suffix.lower() in _NOT_PLAIN_TEXT:
         raise InputError(f"{path}: a phrase file is plain text with one phrase on each line, such as phrases.txt.")
-    with open_text(path, newline="\n") as file:
-        file.check_size(PHRASE_FILE_BYTES)
-        lines = list(file.lines(PHRASE_FILE_BYTES))
+    lines = list(read_lines(path, PHRASE_FILE_BYTES))
     for number, line in enumerate(lines, 1):
         if len(line) > PHRASE_CHARACTERS:
             raise InputError(f"{path}, line {number}: over the limit of {PHRASE_CHARACTERS:,} characters for a phrase.")
