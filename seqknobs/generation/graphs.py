@@ -59,9 +59,9 @@ def record(step: Step, pool: Any = None) -> Step:
     return graph.replay
 
 
-def compiled(function: Callable[..., Result], **options: Any) -> Callable[..., Result]:
-    """Compiles `function` anew for each shape, of which a study has many in one process."""
-    fast = torch.compile(function, dynamic=False, **options)
+def compiled(function: Callable[..., Result], dynamic: bool | None = False, **options: Any) -> Callable[..., Result]:
+    """`torch.compile`, with room for the many shapes that a study has in one process."""
+    fast = torch.compile(function, dynamic=dynamic, **options)
     return torch._dynamo.config.patch(recompile_limit=_MOST_COMPILATIONS)(fast)
 
 
