@@ -1,18 +1,21 @@
 """The papers' tests over seeds, and a paired test over conversations. What is undefined comes back as NaN."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from functools import cache
 from statistics import NormalDist
 
 import numpy as np
+from numpy.polynomial import Chebyshev
 
 TABLE_LEVEL = 0.025
-"""How often chance may give one kind of mark to any of a metric's settings. A table has two kinds."""
+"""The family-wise error rate of each of the two significance marks (* and †), over all settings of one metric."""
 MIN_CONVERSATIONS = 10
-"""Fewer say too little about how conversations vary."""
+"""The paired test needs this many conversations to estimate their variance."""
+_ROOT = 8
 _ROUNDING = 1e-6
-"""Values this close, relatively, are one value computed twice in fp32."""
+"""Values with a smaller relative difference count as equal, since fp32 rounding can cause it."""
 
 
 def mean_and_sd(values: Sequence[float]) -> tuple[float, float]:
@@ -58,28 +61,30 @@ def _moments(values: Sequence[float]) -> tuple[int, float, float]:
 
 
 def _studentized_range_tail(q: np.ndarray, count: int, freedom: float) -> np.ndarray:
-    """P(range / s > q), as the mean over ranges of P(s < range / q).
+    """Tukey's p-value, which lies between the t-test's and that times the number of pairs."""
+    from scipy.special import stdtr
 
-    SciPy's `studentized_range` takes a double integral for each value. Here all values share the inner one.
-    """
-    from scipy.special import chdtr
-
-    ranges, masses = _range_distribution(count)
-    with np.errstate(divide="ignore", over="ignore"):
-        return np.minimum(chdtr(freedom, freedom * (ranges / q[:, None]) ** 2) @ masses, 1)
+    p = 2 * stdtr(freedom, -q / math.sqrt(2))
+    if count == 2:
+        return p
+    tukey = _tukey_curve(count, freedom)(p ** (1 / min(freedom, _ROOT)))
+    return np.clip(tukey, p, np.minimum(p * math.comb(count, 2), 1))
 
 
 @cache
-def _range_distribution(count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Nodes and weights for the range of `count` standard normals. Log-spaced nodes suit small and large q alike."""
-    from scipy.special import ndtr
+def _tukey_curve(count: int, freedom: float) -> Chebyshev:
+    """SciPy's p-value as a function of a root of the t-test's, which is smooth enough to interpolate to about 1e-9.
 
-    ranges = np.exp(np.arange(-16, 3.2, 0.01))
-    centres = np.linspace(-6, 6, 121)[:, None]
-    lowest, highest = centres - ranges / 2, centres + ranges / 2
-    density = (np.exp(-(lowest**2 + highest**2) / 2) * (ndtr(highest) - ndtr(lowest)) ** (count - 2)).sum(0)
-    masses = density * ranges / (density @ ranges)
-    return ranges[masses > 1e-30], masses[masses > 1e-30]
+    SciPy takes 10 ms for each value, and a report of 40 settings has about 500.
+    """
+    from scipy import integrate, stats
+
+    def tukey(root: np.ndarray) -> np.ndarray:
+        q = math.sqrt(2) * stats.t.isf(root ** min(freedom, _ROOT) / 2, freedom)
+        return stats.studentized_range.sf(q, count, freedom)
+
+    with warnings.catch_warnings(action="ignore", category=integrate.IntegrationWarning):  # Raised where p is 1.
+        return Chebyshev.interpolate(tukey, min(24 + count, 80), domain=[0, 1])
 
 
 def jackknife_variance(left_out: np.ndarray, baseline: np.ndarray) -> float:
@@ -93,11 +98,11 @@ def jackknife_variance(left_out: np.ndarray, baseline: np.ndarray) -> float:
     with np.errstate(invalid="ignore"):
         differences = np.array([np.roll(more, shift, 0)[: len(fewer)].mean(0) - fewer.mean(0) for shift in shifts])
         variance = float(differences.var(1).mean() * (differences.shape[1] - 1))
-    return 0.0 if math.sqrt(variance) < 1e-12 * abs(fewer).max() else variance  # So little is only rounding.
+    return 0.0 if math.sqrt(variance) < 1e-12 * abs(fewer).max() else variance  # Such a variance is rounding.
 
 
 def difference_of(value: float, baseline: float) -> float:
-    """0 if they differ only by rounding."""
+    """The value minus the baseline, or 0 if they differ only by rounding."""
     return 0.0 if math.isclose(value, baseline, rel_tol=_ROUNDING) else value - baseline
 
 

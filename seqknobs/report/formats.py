@@ -1,4 +1,4 @@
-"""A table as CSV, Markdown, LaTeX or terminal text. In each of them, text stays text."""
+"""A table as CSV, Markdown, LaTeX or terminal text. Users' text is escaped in each format."""
 
 import csv
 import io
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from seqknobs.files.writing import write_text
 from seqknobs.report.tables import Cell, Table
-from seqknobs.text.terminal import one_line, pad, terminal_width
+from seqknobs.text.terminal import one_line, rendered
 
 _FLOAT_ROWS = 40
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")  # Excel takes the wide forms too, in East Asian locales.
@@ -84,7 +84,7 @@ def _markdown_cell(cell: Cell) -> str:
 
 
 def latex(table: Table) -> str:
-    """One float for each block, or several if it is longer than a page."""
+    """One `table*` environment for each block, or several if the block is longer than a page."""
 
     def line(cells: Sequence[Cell]) -> str:
         return " & ".join(map(_latex_cell, cells)) + r" \\"
@@ -123,18 +123,17 @@ def _latex_cell(cell: Cell) -> str:
 
 def plain_text(table: Table) -> str:
     """Aligned values for a terminal, without the caption, spreads or marks."""
+    from rich.align import Align
+    from rich.table import Table as Grid
+
     pieces = []
     for block in table.blocks():
-        columns = zip(block.header, *block.rows, strict=True)
-        padded = [_padded(column, flush_left=n < block.label_columns) for n, column in enumerate(columns)]
-        pieces.append("\n".join(map("  ".join, zip(*padded, strict=True))))
+        grid, labels = Grid.grid(padding=(0, 2)), block.label_columns
+        for row in (block.header, *block.rows):
+            cells = list(map(_plain_cell, row))
+            grid.add_row(*cells[:labels], *map(Align.right, cells[labels:]))
+        pieces.append(rendered(grid))
     return "\n\n".join(pieces)
-
-
-def _padded(column: Sequence[Cell], flush_left: bool) -> list[str]:
-    texts = [_plain_cell(cell) for cell in column]
-    width = max(map(terminal_width, texts))
-    return [pad(text, width, flush_left) for text in texts]
 
 
 def _plain_cell(cell: Cell) -> str:

@@ -1,7 +1,10 @@
 """Users' text in a terminal."""
 
 import re
-import unicodedata
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.table import Table
 
 
 def one_line(text: str) -> str:
@@ -9,10 +12,10 @@ def one_line(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ufffe\uffff]", " ", text)
 
 
-def terminal_width(text: str) -> int:
-    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+def rendered(table: "Table") -> str:
+    """The table as plain lines of any length. Users' text in it is not read as rich's markup or emoji codes."""
+    from rich.console import Console
 
-
-def pad(text: str, width: int, flush_left: bool = True) -> str:
-    space = " " * (width - terminal_width(text))
-    return text + space if flush_left else space + text
+    console = Console(markup=False, emoji=False, highlight=False)
+    lines = console.render_lines(table, console.options.update_width(2**16), pad=False)
+    return "\n".join("".join(segment.text for segment in line).rstrip() for line in lines)

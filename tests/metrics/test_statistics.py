@@ -80,6 +80,13 @@ def test_tukey_matches_scipys_distribution_for_many_settings():
     assert p_values[::3] == pytest.approx(stats.studentized_range.sf(q[::3], 25, 100), abs=1e-7)
 
 
+def test_tukeys_tiny_p_values_keep_their_digits():
+    values = np.random.default_rng(0).normal(np.array([0, 3, 5, 7])[:, None], 1, (4, 5))
+    expected = stats.tukey_hsd(*values).pvalue[0, 1:]
+    assert expected.min() < 1e-7
+    assert tukey_hsd(values[1:].tolist(), values[0].tolist()) == pytest.approx(expected, rel=0.02)
+
+
 @pytest.mark.parametrize(
     ("values", "baseline"),
     [

@@ -19,7 +19,7 @@ from seqknobs.evaluation.results import AttentionMap, Results, Run, Sweep
 from seqknobs.metrics.base import Metric
 from seqknobs.report import csv_text, summary, write_report
 from seqknobs.report.comparison import Comparison, Pairing, compare
-from seqknobs.report.formats import latex, markdown
+from seqknobs.report.formats import latex, markdown, plain_text
 from seqknobs.report.tables import Number, Table
 from seqknobs.text.examples import Example
 
@@ -309,6 +309,13 @@ def test_summary_aligns_means_and_passes_no_control_characters():
         "plain       0.500  0.500",
         "日本 [2J        -      -",
     ]
+
+
+def test_a_terminal_table_reads_no_markup_and_keeps_the_space_that_stands_for_no_mark():
+    name = "[bold]007[/] :smile: " + "x" * 200
+    lines = plain_text(Table("", ["name", "change "], [[name, "+20.7*"], ["b", "+9.8 "]])).splitlines()
+    assert lines[1].startswith(name)
+    assert lines[1].index(".") == lines[2].index(".")
 
 
 def test_knowledge_beside_a_source_is_shown_as_a_reference_and_not_as_input(tmp_path):
