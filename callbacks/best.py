@@ -3,7 +3,6 @@
 import logging
 import shutil
 from pathlib import Path
-from typing import Any
 
 import lightning
 from lightning import Trainer
@@ -12,19 +11,22 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from seqknobs.checkpoints import storage
 from seqknobs.files.writing import atomic
 from seqknobs.lightning_modules.folders import run_folder
+from seqknobs.lightning_modules.seq2seq import Seq2SeqModule
 
 LAST, BEST = Path("checkpoints", "last.ckpt"), Path("checkpoints", "best.ckpt")
 
 
 class BestModels:
+    """Saves each model's `best.ckpt`, for the callback that owns it."""
+
     def __init__(self) -> None:
         self.paths: dict[str, str] = {}
-        """By the model's name."""
+        """The path of each model's `best.ckpt`, by the model's name."""
 
     def start(self, trainer: Trainer) -> None:
-        """A resumed run takes the earlier run's best over, so that its own folder is complete."""
+        """A resumed run copies the earlier run's `best.ckpt`, so that its own folder is complete."""
         self.folder = run_folder(trainer)
-        _move_rivals(trainer, (self.folder / BEST.parent).resolve())
+        _redirect_model_checkpoints(trainer, (self.folder / BEST.parent).resolve())
         earlier, self.paths = self.paths, {}
         for name, stored in earlier.items():
             moved = Path(trainer.ckpt_path or "").parent.parent / name / BEST
@@ -34,8 +36,8 @@ class BestModels:
                     with atomic(path) as new:
                         shutil.copyfile(source, new)
 
-    def update(self, trainer: Trainer, module: Any) -> None:
-        """After a validation, saves the models that have never been better."""
+    def update(self, trainer: Trainer, module: Seq2SeqModule) -> None:
+        """After a validation, saves each model whose loss is its lowest so far."""
         for history in module.active_histories:
             losses = [validation["loss"] for validation in history.validations]
             if losses[-1] <= min(losses) or history.name not in self.paths:
@@ -53,14 +55,14 @@ class BestModels:
 
 
 def is_fitting(trainer: Trainer) -> bool:
-    """Whether a validation is one of training's, and not `validate` or the sanity check."""
+    """Whether the trainer is in `fit`, and past its sanity check."""
     return trainer.state.fn == "fit" and not trainer.sanity_checking
 
 
-def _move_rivals(trainer: Trainer, folder: Path) -> None:
+def _redirect_model_checkpoints(trainer: Trainer, folder: Path) -> None:
     """A user's `ModelCheckpoint` that would write over our two files gets a folder of its own."""
-    for rival in (callback for callback in trainer.checkpoint_callbacks if isinstance(callback, ModelCheckpoint)):
-        takes_a_name = rival.save_last or rival.filename in (LAST.stem, BEST.stem)
-        if takes_a_name and Path(rival.dirpath or "").resolve() == folder:
-            rival.dirpath = str(folder.with_name("model_checkpoint"))
-            logging.getLogger("seqknobs").info("Your ModelCheckpoint writes to %s", rival.dirpath)
+    for theirs in (callback for callback in trainer.checkpoint_callbacks if isinstance(callback, ModelCheckpoint)):
+        uses_our_name = theirs.save_last or theirs.filename in (LAST.stem, BEST.stem)
+        if uses_our_name and Path(theirs.dirpath or "").resolve() == folder:
+            theirs.dirpath = str(folder.with_name("model_checkpoint"))
+            logging.getLogger("seqknobs").info("Your ModelCheckpoint writes to %s", theirs.dirpath)

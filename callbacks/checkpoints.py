@@ -6,24 +6,25 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from lightning import Trainer
+from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
 
 from seqknobs.callbacks.best import LAST, BestModels, is_fitting
-from seqknobs.callbacks.description import global_batch
-from seqknobs.callbacks.progress import Progress
-from seqknobs.callbacks.signals import Signals, without_lightnings_handlers
+from seqknobs.callbacks.loop_state import LoopState
+from seqknobs.callbacks.run_summary import global_batch
+from seqknobs.callbacks.signals import Signals, disable_lightning_handlers
 from seqknobs.files.writing import atomic
 from seqknobs.lightning_modules.folders import run_folder
+from seqknobs.lightning_modules.seq2seq import Seq2SeqModule
 
 log = logging.getLogger("seqknobs")
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
-    """Lightning's own writes in the temporary folder and moves, which is not atomic across file systems."""
+    """Writes beside the target. Lightning moves a file from the temporary folder, which may not be atomic."""
 
-    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None) -> None:
         with atomic(Path(path)) as new:
             torch.save(checkpoint, new)
 
@@ -35,12 +36,12 @@ class Checkpoints(Checkpoint):
         Args:
             every_n_steps: Also save `last.ckpt` after this many optimizer steps; 0 for never.
         """
-        self.every_n_steps, self.signals, self.progress = every_n_steps, Signals(), Progress()
+        self.every_n_steps, self.signals, self.loop_state = every_n_steps, Signals(), LoopState()
         self.best = BestModels()
 
     @classmethod
     def of(cls, trainer: Trainer) -> "Checkpoints | None":
-        """Ours, among any checkpoint callbacks of the user's."""
+        """The trainer's `Checkpoints` callback, if it has one."""
         return next((callback for callback in trainer.checkpoint_callbacks if isinstance(callback, cls)), None)
 
     @property
@@ -48,22 +49,22 @@ class Checkpoints(Checkpoint):
         """What Lightning's `ckpt_path="best"` reads."""
         return self.best.paths.get("", "")
 
-    def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
-        self.folder = run_folder(trainer)
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self.module, self.folder = Seq2SeqModule.of(pl_module), run_folder(trainer)
         trainer.strategy.checkpoint_io = AtomicCheckpointIO()
-        without_lightnings_handlers(trainer)
+        disable_lightning_handlers(trainer)
 
-    def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.best.start(trainer)
-        self.progress.defer_stop(trainer)
+        self.loop_state.defer_stop(trainer)
 
-    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.saved_step = trainer.global_step
-        self.signals.hold()
-        self.progress.restore(trainer)
+        self.signals.catch()
+        self.loop_state.restore(trainer)
 
     def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
-        self.progress.begin_batch(trainer)
+        self.loop_state.begin_batch(trainer)
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
         self.stop_if_signalled(trainer)
@@ -73,23 +74,23 @@ class Checkpoints(Checkpoint):
     def on_validation_batch_end(self, trainer: Trainer, *_: Any) -> None:
         self.stop_if_signalled(trainer)
 
-    def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if is_fitting(trainer):
-            self.best.update(trainer, pl_module)
-            self.progress.validated = True
+            self.best.update(trainer, self.module)
+            self.loop_state.validated = True
             self._save(trainer)
 
-    def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._save_if_trained(trainer)
         self.stop_if_signalled(trainer)
         self.signals.release()
 
-    def on_exception(self, trainer: Trainer, pl_module: Any, exception: BaseException) -> None:
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         self.signals.release()
 
     def stop_if_signalled(self, trainer: Trainer) -> None:
-        """Every rank has to call this. Long work does, where a resume can take it up again."""
-        if number := self.signals.agreed(trainer):
+        """Saves and exits if any rank got a signal. All ranks must call it, at a point that a run can resume from."""
+        if number := self.signals.received_by_any_rank(trainer):
             self._save_if_trained(trainer)
             log.info("Stopped by %s at step %d.", signal.Signals(number).name, trainer.global_step)
             if (self.folder / LAST).exists():
@@ -102,17 +103,17 @@ class Checkpoints(Checkpoint):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.best.paths = state_dict["best"]
 
-    def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         checkpoint["global_batch"] = global_batch(trainer)
-        self.progress.save(trainer, checkpoint)
+        self.loop_state.save(trainer, checkpoint)
 
-    def on_load_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         if trainer.state.fn != "fit":
             return
         now = global_batch(trainer)
         if (before := checkpoint.get("global_batch", now)) != now:
             log.warning("A step had %d examples and now has %d, so this epoch will repeat or skip some.", before, now)
-        self.progress.load(trainer, checkpoint)
+        self.loop_state.load(trainer, checkpoint)
 
     def _save_if_trained(self, trainer: Trainer) -> None:
         if trainer.global_step > self.saved_step:

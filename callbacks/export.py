@@ -1,4 +1,4 @@
-"""A Hugging Face folder at the end of a run."""
+"""Exporting each model as a Hugging Face folder at the end of a run."""
 
 import logging
 from contextlib import suppress
@@ -6,11 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from lightning import Callback, Trainer
+from lightning import Callback, LightningModule, Trainer
 
 from seqknobs.callbacks.best import BestModels, is_fitting
 from seqknobs.callbacks.checkpoints import Checkpoints
 from seqknobs.checkpoints import storage
+from seqknobs.lightning_modules.seq2seq import Seq2SeqModule
 
 
 class Export(Callback):
@@ -18,19 +19,20 @@ class Export(Callback):
 
     def __init__(self) -> None:
         self.best = BestModels()
-        """Used only in a trainer that has no `Checkpoints` to keep them."""
+        """Used only if the trainer has no `Checkpoints` callback to save the best models."""
 
-    def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.module = Seq2SeqModule.of(pl_module)
         if not Checkpoints.of(trainer):
             self.best.start(trainer)
 
-    def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if is_fitting(trainer) and not Checkpoints.of(trainer):
-            self.best.update(trainer, pl_module)
+            self.best.update(trainer, self.module)
 
-    def on_fit_end(self, trainer: Trainer, pl_module: Any) -> None:
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         best = (Checkpoints.of(trainer) or self).best.paths
-        for history in pl_module.active_histories if trainer.is_global_zero else ():
+        for history in self.module.active_histories if trainer.is_global_zero else ():
             checkpoint = history.checkpoint()
             if history.name in best:  # Only its weights, as a resumed run may have been given another decoding.
                 checkpoint = replace(checkpoint, model=storage.load(best[history.name]).model)

@@ -3,29 +3,34 @@
 import json
 import logging
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
-from lightning import Callback, Trainer
+from lightning import Callback, LightningModule, Trainer
 
 from seqknobs.callbacks.ranks import in_order
 from seqknobs.files.writing import write_records, write_text
-from seqknobs.lightning_modules.folders import run_folder
+from seqknobs.lightning_modules.finetuner import FineTuner
+from seqknobs.lightning_modules.folders import new_folder, run_folder
 
 
 class PredictionWriter(Callback):
     """Writes `responses.jsonl`, which `evaluate --responses` reads, and beside it the settings that gave them."""
 
-    def on_predict_start(self, trainer: Trainer, pl_module: Any) -> None:
+    def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.responses: list[tuple[int, str]] = []
 
-    def on_predict_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, *_: Any) -> None:
+    def on_predict_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any) -> None:
         self.responses += outputs
 
-    def on_predict_end(self, trainer: Trainer, pl_module: Any) -> None:
+    def on_predict_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         folder, responses = run_folder(trainer), in_order(trainer, self.responses)
         if not trainer.is_global_zero:
             return
-        examples, seed = pl_module.data.examples("test"), pl_module.seed
+        if (folder / "responses.jsonl").exists():  # They are from an earlier `predict`, perhaps with other knobs.
+            folder = new_folder(Path(trainer.default_root_dir))
+        module = FineTuner.of(pl_module)
+        examples, seed = module.data.examples("test"), module.seed
         write_records(
             folder / "responses.jsonl",
             (
@@ -33,7 +38,6 @@ class PredictionWriter(Callback):
                 for n, text in responses
             ),
         )
-        decoding = pl_module.steerer.spec.decoding
-        settings = {"knobs": asdict(pl_module.knobs.drawn(seed)), "decoding": asdict(decoding)}
+        settings = {"knobs": asdict(module.knobs.drawn(seed)), "decoding": asdict(module.steerer.spec.decoding)}
         write_text(folder / "settings.json", json.dumps(settings, indent=2))
         logging.getLogger("seqknobs").info("Wrote %d responses to %s", len(responses), folder / "responses.jsonl")

@@ -1,4 +1,4 @@
-"""What every rank has to do together."""
+"""Gathering results from all ranks."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from lightning import Trainer
 
 
 def in_order(trainer: Trainer, numbered: list[tuple[int, Any]]) -> list[tuple[int, Any]]:
-    """The items of all ranks, sorted by their numbers."""
+    """The items of all ranks, sorted by their numbers. Every rank has to call this."""
     shares = [numbered] * trainer.world_size
     if trainer.world_size > 1:
         torch.distributed.all_gather_object(shares, numbered)

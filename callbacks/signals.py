@@ -11,38 +11,38 @@ import torch.distributed
 from lightning import Trainer
 
 # SIGUSR1 is the usual warning before SLURM's time limit. Windows lacks it.
-_NUMBERS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]
-# The variable that names a file, by which a job's script learns that the run was saved and should go on.
+_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]
+# This variable names a file. We create it to tell a job's script that the run was saved and should be requeued.
 _REQUEUE_FILE = "SEQKNOBS_REQUEUE_FILE"
 
 
-def without_lightnings_handlers(trainer: Trainer) -> None:
-    """They exit with 0, save in the middle of a step, and start a broadcast that the other ranks do not expect."""
+def disable_lightning_handlers(trainer: Trainer) -> None:
+    """Lightning's signal handlers exit with 0, save in mid-step, and broadcast when other ranks do not expect it."""
     trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
 
 
 class Signals:
-    """Between `hold` and `release`, a signal is only noted."""
+    """Between `catch` and `release`, a signal is recorded and does not end the process."""
 
     def __init__(self) -> None:
         self.received = 0
         self.handlers: dict[int, Any] = {}
-        self.group: Any = None
+        self.group: torch.distributed.ProcessGroup | None = None
 
-    def hold(self) -> None:
+    def catch(self) -> None:
         if threading.current_thread() is threading.main_thread():
-            self.handlers = {number: signal.signal(number, self._note) for number in _NUMBERS}
+            self.handlers = {number: signal.signal(number, self._record) for number in _SIGNALS}
 
     def release(self) -> None:
         self.received, self.group = 0, None
         while self.handlers:
             signal.signal(*self.handlers.popitem())
 
-    def agreed(self, trainer: Trainer) -> int:
-        """The number of the signal that some rank got, or 0. Every rank has to ask."""
+    def received_by_any_rank(self, trainer: Trainer) -> int:
+        """The signal's number, or 0. Every rank has to call this."""
         if trainer.world_size == 1:
             return self.received
-        # Over gloo, because agreeing on the GPU would make every step wait for it.
+        # This uses gloo, because reading the result from a GPU would make every step wait for the device.
         self.group = self.group or torch.distributed.new_group(backend="gloo")
         number = torch.tensor(self.received)
         torch.distributed.all_reduce(number, torch.distributed.ReduceOp.MAX, self.group)
@@ -55,10 +55,10 @@ class Signals:
         # A launcher sends SIGTERM to the ranks that outlive the first, which must not change their status.
         while trainer.world_size > 1 and self.handlers:
             signal.signal(self.handlers.popitem()[0], signal.SIG_IGN)
-        # Lightning's would take its children's status for a crash, and kill this process before it had its own.
+        # Lightning's launcher would take the other ranks' status for a crash, and kill this process before it exits.
         getattr(trainer.strategy.launcher, "procs", []).clear()
         trainer.strategy.barrier()
         raise SystemExit(128 + number)
 
-    def _note(self, number: int, _: object) -> None:
+    def _record(self, number: int, _: object) -> None:
         self.received = number

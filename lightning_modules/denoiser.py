@@ -36,11 +36,11 @@ class Denoiser(Seq2SeqModule):
         """Pre-trains an encoder-decoder to undo its data's noise. The defaults are Kew & Sennrich's.
 
         Args:
-            pretrained: A model to go on from. With none, `mini` and its tokenizer are trained from scratch.
+            pretrained: A model to pre-train further. With none, `mini` and its tokenizer are trained from scratch.
             mini: The model to train from scratch.
             learning_rate: AdamW's peak rate. It decays linearly to 0.
             warmup_steps: Optimizer steps of linear warm-up; below 1, their share of the run.
-            weight_decay: AdamW's.
+            weight_decay: AdamW's weight decay.
             gradient_clip: The largest norm of a model's gradient; 0 for no limit.
             dropout: Replaces all of the model's dropout rates.
             members: Several models to train side by side.
@@ -57,11 +57,11 @@ class Denoiser(Seq2SeqModule):
 
     def setup(self, stage: str) -> None:
         if self.restoring and stage == "fit" and not self.members[0].pretrained:
-            # The cache has the run's corpus under this size, and would prepare it again for the vocabulary itself.
+            # The corpus was cached under the vocabulary's size. A look-up by the vocabulary would prepare it again.
             self.data.new_corpus(self.mini.vocabulary)
         super().setup(stage)
 
-    def create(self, stage: str, pretrained: str | None) -> Checkpoint:
+    def initial_checkpoint(self, stage: str, pretrained: str | None) -> Checkpoint:
         if pretrained:
             start = load_start(pretrained)
             if not start.spec.vocabulary.agrees_with(start.spec.vocabulary.source):
@@ -74,17 +74,17 @@ class Denoiser(Seq2SeqModule):
         return {"the corpus's text or its division into blocks": self.data.corpus_for(self.spec.vocabulary).key}
 
     def validation_sums(self, batch: TrainingBatch) -> dict[str, Tensor]:
-        """`encoder_gain` is what the loss rises by when each block gets its neighbour's input."""
+        """`encoder_gain` is how much the loss rises when the encoder reads another block of the batch."""
 
         def swapped(tensor: Tensor) -> Tensor:
             return tensor.unflatten(0, (-1, 2)).flip(1).flatten(0, 1)
 
         assert batch.padding_mask is not None
         loss = self.losses(batch)
-        blind = self.losses(
+        mismatched = self.losses(
             batch._replace(input_ids=swapped(batch.input_ids), padding_mask=swapped(batch.padding_mask))
         )
-        return {"loss": loss, "encoder_gain": blind - loss}
+        return {"loss": loss, "encoder_gain": mismatched - loss}
 
     def on_validation_batch_end(
         self, outputs: object, batch: TrainingBatch, batch_idx: int, dataloader_idx: int = 0

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
 from itertools import chain
-from typing import Any
 
 import torch
 
@@ -51,17 +50,17 @@ class FineTuner(Seq2SeqModule):
         Args:
             pretrained: A hub name, a Hugging Face folder or a `.ckpt`. With none, `mini` is trained from scratch.
             mini: The model to train from scratch.
-            layout: Changes to the model's own. A model that is new to the kind of data gets hazarika2021 for dialogue,
-                and plain for other data.
-            variant: A change to the decoder.
+            layout: Changes to the model's own layout. A model that is new to the kind of data gets hazarika2021 for
+                dialogue, and plain for other data.
+            variant: A change to the decoder's architecture, or to what part of it is trained.
             learning_rate: AdamW's peak rate. It decays linearly to 0.
             warmup_steps: Optimizer steps of linear warm-up; below 1, their share of the run.
-            weight_decay: AdamW's.
+            weight_decay: AdamW's weight decay.
             gradient_clip: The largest norm of a model's gradient; 0 for no limit.
-            dropout: Replaces all of the model's dropout rates.
-            knobs: How `predict` steers. Training never does.
-            decoding: Changes to the model's own. `fit` saves the result with the model, and `predict` uses it.
-            seed: Of `predict`'s sampling.
+            dropout: Reindices all of the model's dropout rates.
+            knobs: How `predict` steers. Training is never steered.
+            decoding: Changes to the model's own decoding. `fit` saves the result with the model, and `predict` uses it.
+            seed: The seed of `predict`'s sampling.
             members: Several models to train side by side.
             cuda_graph: On one GPU, replay each whole step as a CUDA graph, with batches padded to one shape. By
                 default only for dialogue, whose inputs have one length anyway.
@@ -84,7 +83,7 @@ class FineTuner(Seq2SeqModule):
     def uses_graph(self) -> bool:
         return super().uses_graph and (self.pads_any_layout or self.spec.layout.name != "plain")
 
-    def create(self, stage: str, pretrained: str | None) -> Checkpoint:
+    def initial_checkpoint(self, stage: str, pretrained: str | None) -> Checkpoint:
         if stage != "fit":
             if not pretrained:
                 raise InputError("There is no model. Give --ckpt_path or --model.pretrained.")
@@ -103,13 +102,13 @@ class FineTuner(Seq2SeqModule):
     def _with_trained_on(self, spec: ModelSpec, source: str | None) -> ModelSpec:
         return replace(spec, trained_on=self.data.trained_on(spec.trained_on, source))
 
-    def adopt(self, checkpoints: Sequence[Checkpoint]) -> None:
-        super().adopt([c.with_layout(self.layout).with_decoding(self.decoding) for c in checkpoints])
+    def set_models(self, checkpoints: Sequence[Checkpoint]) -> None:
+        super().set_models([c.with_layout(self.layout).with_decoding(self.decoding) for c in checkpoints])
         self.spec.layout.check(self.spec.vocabulary)
 
     def on_fit_start(self) -> None:
-        if self.spec.trained_on is None:  # The run is resumed from a checkpoint that is too old to say.
-            self.specs = [self._with_trained_on(b, str(self.trainer.ckpt_path)) for b in self.specs]
+        if self.spec.trained_on is None:  # Checkpoints of 0.2.0 and older do not record their training data.
+            self.specs = [self._with_trained_on(spec, str(self.trainer.ckpt_path)) for spec in self.specs]
         super().on_fit_start()
 
     def data_checksums(self) -> dict[str, str]:
@@ -126,19 +125,19 @@ class FineTuner(Seq2SeqModule):
 
     @cached_property
     def steerer(self) -> Steerer:
-        """For one call of `predict`."""
+        """The steerer of the current `predict`. `setup` drops it, so that it never has stale weights."""
         return steerer_of(self.checkpoint().with_decoding(self.decoding), self)
 
     def on_predict_start(self) -> None:
         self.knobs, self._lengths = self.knobs.listed(self.data.splits.questions), list[int]()
 
     def predict_step(self, batch: tuple[list[int], Batch], batch_idx: int) -> list[tuple[int, str]]:
-        """Each example's place in the split, and its response."""
-        (places, inputs), trials = batch, [(self.knobs, self.seed)]
+        """Each example's index in the split, and its response."""
+        (indices, inputs), trials = batch, [(self.knobs, self.seed)]
         with torch.autocast(self.device.type, enabled=False):
             (outcome,) = self.steerer.run(inputs, trials, self.steerer.spec.decoding, progress=False, check=False)
         self._lengths += map(len, outcome.ids)
-        return list(zip(places, self.steerer.vocabulary.decode(outcome.ids), strict=True))
+        return list(zip(indices, self.steerer.vocabulary.decode(outcome.ids), strict=True))
 
     def on_predict_end(self) -> None:
         limit = self.steerer.length_limit(self.steerer.spec.decoding)
@@ -155,8 +154,8 @@ class FineTuner(Seq2SeqModule):
         super().setup(stage)
 
 
-def steerer_of(checkpoint: Checkpoint, module: Any) -> Steerer:
-    """The model as it is now, on the module's device and in its trainer's precision."""
+def steerer_of(checkpoint: Checkpoint, module: Seq2SeqModule) -> Steerer:
+    """A steerer on the module's device and in its trainer's precision."""
     dtype = {"bf16": torch.bfloat16, "16": torch.float16}.get(module.trainer.precision.split("-")[0])
     return Steerer(checkpoint, module.device, dtype)
 
@@ -169,7 +168,7 @@ def _checksum(texts: Iterable[str]) -> str:
 
 
 def _texts(examples: list[Example]) -> Iterator[str]:
-    """Each distinct text once. Nothing is computed for a caller that does not read them."""
+    """Each distinct text of the examples. It is a generator, so it costs nothing unless it is read."""
     spoken = cache(lambda turn: split_speaker(turn)[1])
     parts = ([*map(spoken, e.turns or ()), *(e.source or {}).values(), e.knowledge, e.target or ""] for e in examples)
     yield from dict.fromkeys(chain.from_iterable(parts))

@@ -14,21 +14,21 @@ _FOLDERS: WeakKeyDictionary[Trainer, Path] = WeakKeyDictionary()
 
 
 def run_folder(trainer: Trainer) -> Path:
-    """Every rank has to call this, as the first one broadcasts the folder."""
+    """The folder of the trainer's run. Every rank has to call this, as the first one broadcasts it."""
     return Path(trainer.strategy.broadcast(_FOLDERS.get(trainer)) or trainer.log_dir or trainer.default_root_dir)
 
 
 def has_folder(trainer: Trainer) -> bool:
-    """Whether the run has a numbered folder already, or Lightning's own choice is one that suits."""
+    """Whether the run was given a folder, or its first logger has one below `default_root_dir`."""
     logger, root = trainer.logger, Path(trainer.default_root_dir).resolve()
-    if trainer in _FOLDERS or not logger or trainer.fast_dev_run:  # type: ignore[attr-defined]
+    if trainer in _FOLDERS or trainer.fast_dev_run:  # type: ignore[attr-defined]
         return True
     return isinstance(logger, TensorBoardLogger | CSVLogger) and Path(logger.log_dir).resolve().is_relative_to(root)
 
 
-def give_folder(trainer: Trainer) -> Path:
-    """On the first rank: a new folder for the run, and for each logger that was not given a place elsewhere."""
-    folder = _FOLDERS[trainer] = new_folder(Path(trainer.default_root_dir))
+def give_folder(trainer: Trainer, folder: Path | None = None) -> Path:
+    """Sets the run's folder, by default a new one, and points loggers with no folder of their own to it."""
+    folder = _FOLDERS[trainer] = folder or new_folder(Path(trainer.default_root_dir))
     for logger in trainer.loggers:
         if isinstance(logger, TensorBoardLogger | CSVLogger):
             if logger._version is None and Path(logger.root_dir).resolve() == folder.parent.resolve():
@@ -39,7 +39,7 @@ def give_folder(trainer: Trainer) -> Path:
 
 
 def new_folder(root: Path) -> Path:
-    """Jobs that start together get different ones. Lightning's would not, and under SLURM would reuse the job's id."""
+    """Makes the next numbered folder. Unlike Lightning, it never gives two jobs that start together the same one."""
     _clear_leftovers(root)
     numbers = count(max(numbered_folders(root), default=-1) + 1)
     with writing(root):
@@ -59,7 +59,7 @@ def numbered_folders(root: Path) -> dict[int, Path]:
 
 
 def _clear_leftovers(root: Path) -> None:
-    """A scratch folder clears away those of killed writers beside it, but nothing writes in an earlier run again."""
+    """Deletes what killed runs left half written. Opening a scratch folder deletes the abandoned ones beside it."""
     for parent in {path.parent for folder in numbered_folders(root).values() for path in folder.rglob(".partial-*")}:
         with suppress(OSError), scratch_folder(parent):
             pass

@@ -16,13 +16,13 @@ Step = Callable[[TrainingBatch], Tensor]
 
 _WARM_UP_STEPS = 3
 # A graph keeps the memory of its step. Two cover the full batches and the last one of an epoch.
-_MOST_GRAPHS = 2
+_MAX_GRAPHS = 2
 # Compiling takes about a minute, and saves one model about 3 ms a step.
 COMPILE_FROM_STEPS = 20_000
 
 
 class GraphedStep:
-    """Calls like `step`, which must not wait for the device. Make it after any checkpoint was restored."""
+    """Runs `step`, which must not wait for the device, as a CUDA graph. Make it after any checkpoint is restored."""
 
     def __init__(self, step: Step, optimizer: torch.optim.Optimizer) -> None:
         self.step, self.optimizer = step, optimizer
@@ -38,7 +38,7 @@ class GraphedStep:
 
     def __call__(self, batch: TrainingBatch) -> Tensor:
         shapes = tuple(tensor.shape for tensor in batch if tensor is not None)
-        if shapes not in self.steps and len(self.steps) < _MOST_GRAPHS:
+        if shapes not in self.steps and len(self.steps) < _MAX_GRAPHS:
             self.steps[shapes] = self.fallback.attempt(partial(self._record, batch), lambda: self.step)
         return self.steps.get(shapes, self.step)(batch)
 
@@ -61,7 +61,7 @@ class GraphedStep:
 
     @contextmanager
     def _undone(self) -> Iterator[None]:
-        """Warming up takes real steps. They are undone in place, where the graph points, even after a failure."""
+        """Undoes the warm-up's real steps, even after a failure, and in place, since the graph keeps the tensors."""
         before = {id(tensor): tensor.detach().clone() for tensor in self._state()}
         try:
             with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):

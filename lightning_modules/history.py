@@ -1,4 +1,4 @@
-"""A model in training as a callback sees it, whether it trains alone or beside others."""
+"""What callbacks read about each model in training, whether it trains alone or beside others."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -11,13 +11,17 @@ from seqknobs.checkpoints.checkpoint import Checkpoint
 
 @dataclass
 class ValidationHistory:
+    """One model's validations so far, and where its files and TensorBoard curves go."""
+
     name: str
+    """The member's name, which is empty for a model that trains alone."""
     checkpoint: Callable[[], Checkpoint]
     """Gives the model as it is now."""
     folder: Path
     board: SummaryWriter | None
     validations: list[dict[str, float]] = field(default_factory=list)
     diverged_by: int | None = None
+    """The step at which its loss or weights were found not to be finite."""
 
     def add_validation(self, step: int, values: dict[str, float]) -> None:
         # A run that resumes at a validation repeats it.
@@ -27,7 +31,7 @@ class ValidationHistory:
         ]
 
     def show(self, tag: str, samples: Iterable[dict[str, str]], step: int) -> None:
-        """Labelled texts in TensorBoard, indented so that it shows them as they are and not as Markdown."""
+        """Writes labelled texts to TensorBoard, indented so that it does not read them as Markdown."""
         lines = ([f"    {label + ':':<10}{' '.join(text.split())}" for label, text in s.items()] for s in samples)
         if self.board:
             self.board.add_text(tag, "\n\n".join("\n".join(sample) for sample in lines), step)

@@ -29,6 +29,7 @@ class OptimizerConfig:
         return torch.optim.AdamW(trained, self.learning_rate, weight_decay=self.weight_decay, fused=fused)
 
     def factor(self, step: int, steps: float) -> float:
+        """The share of the peak rate at `step`, in a run of `steps`."""
         if 0 < self.warmup_steps < 1 and steps == math.inf:
             raise InputError(
                 f"`warmup_steps` is {self.warmup_steps}, a share of the run, but the run has no last step. "
@@ -39,7 +40,7 @@ class OptimizerConfig:
 
 
 def clip(parameters: Iterable[nn.Parameter], limit: float, models: int) -> None:
-    """Limits the norm of each model's gradient by itself."""
+    """Clips the gradient norm of each of the stacked models separately."""
     if models == 1:
         nn.utils.clip_grad_norm_(parameters, limit, foreach=True)
         return

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from lightning import Callback, LightningModule
@@ -33,9 +33,9 @@ log = logging.getLogger("seqknobs")
 
 
 class Seq2SeqModule(LightningModule):
-    """Saves no hyperparameters: a checkpoint describes its model, and all else is up to the config and flags.
+    """Trains one model, or several members whose weights are stacked. A tensor of shape [M] has a value for each.
 
-    Values with a leading M have an entry for each model.
+    It saves no hyperparameters: a checkpoint describes its model, and all else is up to the config and flags.
     """
 
     specs: list[ModelSpec]
@@ -58,15 +58,23 @@ class Seq2SeqModule(LightningModule):
         self.graphed_step: GraphedStep | None = None
         self.compiled_layers: CompiledLayers | None = None
         self.restoring = False
-        """Set when a checkpoint will bring the model, so that its source need not exist any more."""
+        """Whether the model will come from `ckpt_path`, so that `pretrained` need not exist any more."""
         self._restored: Mapping[str, Any] = {}
 
-    def create(self, stage: str, pretrained: str | None) -> Checkpoint:
+    @classmethod
+    def of(cls, module: LightningModule) -> Self:
+        """The module that Lightning passes to a callback, checked to be of the class that the callback needs."""
+        if not isinstance(module, cls):
+            raise InputError(f"A seqknobs callback needs a {cls.__name__}, not a {type(module).__name__}. Remove it.")
+        return module
+
+    def initial_checkpoint(self, stage: str, pretrained: str | None) -> Checkpoint:
+        """The model that a member starts from."""
         raise NotImplementedError
 
     @cached_property
     def generators(self) -> list[torch.Generator]:
-        """Made late, as they cannot be pickled: `ddp_spawn` would crash before it is refused."""
+        """For each member's dropout. Made on first use, since pickling them would hide our refusal of `ddp_spawn`."""
         return [torch.Generator() for _ in self.members]
 
     @property
@@ -75,7 +83,7 @@ class Seq2SeqModule(LightningModule):
 
     @property
     def active_histories(self) -> list[ValidationHistory]:
-        """Those of the models that have not diverged."""
+        """The histories of the models that have not diverged."""
         return [history for history in self.histories if history.diverged_by is None]
 
     def checkpoint(self, member: int = 0) -> Checkpoint:
@@ -84,11 +92,11 @@ class Seq2SeqModule(LightningModule):
         return self.specs[member].build({name: w[member].clone() for name, w in self.model.state_dict().items()})
 
     def data_checksums(self) -> dict[str, str]:
-        """For each part of the data, by a name to show the user. A resume refuses other ones."""
+        """A checksum of each part of the data, by a name to show the user. A resume refuses data that has changed."""
         return {}
 
     def configure_callbacks(self) -> list[Callback]:
-        from seqknobs.callbacks.essentials import prepare
+        from seqknobs.callbacks.required import prepare
 
         return prepare(self.trainer)
 
@@ -97,10 +105,10 @@ class Seq2SeqModule(LightningModule):
             checkpoints = []
             for member in self.members:
                 torch.manual_seed(member.seed)
-                checkpoints.append(self.create(stage, member.pretrained))
-            self.adopt(checkpoints)
+                checkpoints.append(self.initial_checkpoint(stage, member.pretrained))
+            self.set_models(checkpoints)
 
-    def adopt(self, checkpoints: Sequence[Checkpoint]) -> None:
+    def set_models(self, checkpoints: Sequence[Checkpoint]) -> None:
         self.specs, models = [c.spec for c in checkpoints], [c.model for c in checkpoints]
         if len(models) > 1:
             for member, spec in zip(self.members, self.specs, strict=True):
@@ -109,11 +117,12 @@ class Seq2SeqModule(LightningModule):
         self.model = models[0] if len(models) == 1 else stack(models, self.generators)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self._notice_divergence(sum(p.detach().view(len(self.members), -1).sum(1) for p in self.parameters()))
+        self._check_divergence(sum(p.detach().view(len(self.members), -1).sum(1) for p in self.parameters()))
         if len(self.members) == 1:
             checkpoint[storage.KEY] = self.spec.describe()
         checkpoint["watched"] = {
-            w.name: {"validations": w.validations, "diverged_by": w.diverged_by} for w in self.histories
+            history.name: {"validations": history.validations, "diverged_by": history.diverged_by}
+            for history in self.histories
         }
         for group in (group for state in checkpoint.get("optimizer_states", ()) for group in state["param_groups"]):
             group.update(lr=float(group["lr"]), capturable=False)  # so that any device can resume
@@ -121,7 +130,7 @@ class Seq2SeqModule(LightningModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._restored = checkpoint.get("watched", {})
         if len(self.members) == 1:
-            self.adopt([storage.from_lightning(checkpoint)])
+            self.set_models([storage.from_lightning(checkpoint)])
 
     def on_fit_start(self) -> None:
         trainer, self.histories = self.trainer, []
@@ -131,9 +140,9 @@ class Seq2SeqModule(LightningModule):
             board = boards[0] if boards and not member.name else None
             if member.name and trainer.is_global_zero:
                 board = SummaryWriter(str(run / member.name))
-            history = self._restored.get(member.name, {})
+            restored = self._restored.get(member.name, {})
             self.histories.append(
-                ValidationHistory(member.name, partial(self.checkpoint, n), run / member.name, board, **history)
+                ValidationHistory(member.name, partial(self.checkpoint, n), run / member.name, board, **restored)
             )
         counts = self.spec.parameter_counts()
         log.info("Training %s of %s parameters.", f"{counts['trainable']:,}", f"{counts['parameters']:,}")
@@ -173,7 +182,7 @@ class Seq2SeqModule(LightningModule):
         if self.accelerated and worth_compiling(self.trainer.estimated_stepping_batches, len(self.members)):
             # Without a graph, lengths may vary, and the compiler makes those that do symbolic.
             self.compiled_layers = CompiledLayers(self.model, dynamic=False if self.graphed_step else None)
-        self._since = time.perf_counter(), self.global_step
+        self._last_logged = time.perf_counter(), self.global_step
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         # Dropout then depends on the step alone, and not on a resume or on what a callback drew.
@@ -183,7 +192,7 @@ class Seq2SeqModule(LightningModule):
             generator.manual_seed(key_of(member.seed, *place))
 
     def losses(self, batch: TrainingBatch) -> Tensor:
-        """[M]: the sum over each model's tokens."""
+        """[M]: each model's loss, summed over its target tokens."""
         losses = self.model.losses(batch.input_ids, batch.decoder_input_ids, batch.labels, batch.padding_mask)
         return losses.view(len(self.members), -1).sum(1)
 
@@ -194,7 +203,7 @@ class Seq2SeqModule(LightningModule):
         totals = self.graphed_step(batch) if self.graphed_step else self._training_losses(batch)
         # Reading a value waits for the device, so it is done only when it is logged.
         if (self.global_step + 1) % max(1, self.trainer.log_every_n_steps) == 0:  # type: ignore[attr-defined]
-            self._record_training(batch, totals.detach())
+            self._log_training(batch, totals.detach())
         return (totals * batch.weight).sum()
 
     # With a graph, Lightning still counts the step, but `training_step` has already done the work of these hooks.
@@ -228,21 +237,22 @@ class Seq2SeqModule(LightningModule):
             optimizer.step()
         return totals.detach()
 
-    def _record_training(self, batch: TrainingBatch, totals: Tensor) -> None:
-        # On the host, since Lightning reads the progress bar's last value again after every step.
+    def _log_training(self, batch: TrainingBatch, totals: Tensor) -> None:
+        # Moved to the CPU, since Lightning reads the progress bar's last value again after every step.
         totals, tokens = self.trainer.strategy.reduce(torch.stack([totals, self.tokens(batch)]), reduce_op="sum").cpu()
-        self._notice_divergence(totals)
-        (then, step), self._since = self._since, (time.perf_counter(), self.global_step + 1)
+        self._check_divergence(totals)
+        now, (then, step) = time.perf_counter(), self._last_logged
+        self._last_logged = now, self.global_step + 1
         if batches := (self.global_step + 1 - step) * self.trainer.accumulate_grad_batches * self.trainer.world_size:
             read = batch.input_ids.numel() / len(self.members) * batches
-            speed = torch.full_like(totals, read / (self._since[0] - then))
-            self._record("train", {"loss": totals / tokens.clamp(min=1), "tokens_per_second": speed})
+            speed = torch.full_like(totals, read / (now - then))
+            self.record("train", {"loss": totals / tokens.clamp(min=1), "tokens_per_second": speed})
 
     def on_validation_epoch_start(self) -> None:
         self.sums: dict[str, Tensor] = {}
 
     def validation_sums(self, batch: TrainingBatch) -> dict[str, Tensor]:
-        """Each is [M], and is reported for each token."""
+        """Sums over the batch's target tokens, each of shape [M]. They are reported as means per token."""
         return {"loss": self.losses(batch)}
 
     def validation_step(self, batch: TrainingBatch, batch_idx: int) -> None:
@@ -254,19 +264,19 @@ class Seq2SeqModule(LightningModule):
         values = {name: value / sums["tokens"] for name, value in sums.items() if name != "tokens"}
         values["perplexity"] = values["loss"].exp()
         if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
-            self._notice_divergence(values["loss"])
+            self._check_divergence(values["loss"])
             rows = torch.stack(list(values.values()), 1).tolist()
             for history, row in zip(self.histories, rows, strict=False):
                 if history.diverged_by is None:
                     history.add_validation(self.global_step, dict(zip(values, row, strict=True)))
-        self._record("test" if self.trainer.testing else "valid", values)
+        self.record("test" if self.trainer.testing else "valid", values)
 
     on_test_epoch_start = on_validation_epoch_start
     test_step = validation_step
     on_test_epoch_end = on_validation_epoch_end
 
-    def _record(self, stage: str, values: Mapping[str, Tensor]) -> None:
-        """The trainer logs the mean over models, and each member's own board its value."""
+    def record(self, stage: str, values: Mapping[str, Tensor]) -> None:
+        """Logs the mean over the models, and writes each member's value to its own TensorBoard folder."""
         for name, value in values.items():
             # The value is the same on every rank already; `sync_dist` only spares a warning.
             shown = name == ("loss" if stage == "train" else "perplexity")
@@ -275,8 +285,8 @@ class Seq2SeqModule(LightningModule):
                 if history.board and history.name and history.diverged_by is None:
                     history.board.add_scalar(f"{stage}/{name}", own, self.global_step)
 
-    def _notice_divergence(self, values: Any) -> None:
-        """A stacked model's NaN stays in its own weights, so the others can go on."""
+    def _check_divergence(self, values: Any) -> None:
+        """Marks each model whose value is not finite. Its NaNs stay in its own weights, so the others can go on."""
         for history, finite in zip(self.histories, values.isfinite().tolist(), strict=False):
             if not finite and history.diverged_by is None:
                 history.diverged_by = self.global_step
@@ -290,11 +300,11 @@ class Seq2SeqModule(LightningModule):
 
 
 class Diverged(InputError):
-    """No model is left to train."""
+    """Every model of the run has diverged."""
 
 
 def load_start(pretrained: str) -> Checkpoint:
-    """A model to train further, which remembers where it came from by a name that works in any folder."""
+    """Loads a model to train further, and records its hub name or absolute path as its `origin`."""
     start, (name, _) = storage.load(pretrained), storage.split_languages(pretrained)
     origin = str(path.resolve()) if (path := Path(name).expanduser()).exists() else name
     return replace(start, spec=replace(start.spec, origin=origin))

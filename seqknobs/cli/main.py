@@ -4,6 +4,7 @@ import atexit
 import errno
 import gc
 import logging
+import os
 import signal
 import sys
 from importlib import import_module
@@ -16,13 +17,13 @@ from seqknobs.text.terminal import one_line
 
 TRAINING = {
     "fit": "Pre-train or fine-tune a model.",
-    "validate": "Perplexity on the validation split.",
-    "test": "Perplexity on the test split.",
+    "validate": "Measure perplexity on the validation split.",
+    "test": "Measure perplexity on the test split.",
     "predict": "Generate responses, with knobs.",
 }
 OTHERS = {
     "generate": "Try knobs on one context: unsteered and steered responses side by side.",
-    "evaluate": "Knob settings and seeds to responses, metrics and a report.",
+    "evaluate": "Generate with several knob settings and seeds, measure the responses, and write a report.",
     "study": "Compare pre-training objectives, from the corpus to the report.",
     "noise": "Show what each pre-training objective does to a text.",
     "demo": "Fine-tune, probe, steer and evaluate BART-base on the bundled sample.",
@@ -46,7 +47,14 @@ def main(arguments: list[str] | None = None) -> None:
     logger.setLevel(logging.INFO)
     logger.addHandler(logging.StreamHandler())
     logger.propagate = False
-    run(sys.argv[1:] if arguments is None else arguments)
+    try:
+        try:
+            run(sys.argv[1:] if arguments is None else arguments)
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:  # A reader such as `head` has read enough. Python would flush again at exit, and fail.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)
 
 
 def run(arguments: list[str]) -> Any:
@@ -59,7 +67,7 @@ def run(arguments: list[str]) -> Any:
             return import_module(f"seqknobs.cli.{command}").main(rest)
     except ValueError as error:
         if message := bad_input_in(error):
-            # It may quote the data, whose control characters a terminal would act on.
+            # The message may quote the data, whose control characters a terminal would act on.
             sys.exit("error: " + "\n".join(map(one_line, message.split("\n"))))
         raise
     except OSError as error:

@@ -7,13 +7,14 @@ from typing import Any
 import yaml
 
 from seqknobs.callbacks.best import LAST
+from seqknobs.cli.migration import migrated
 from seqknobs.errors import InputError
 from seqknobs.files.reading import read_text
 from seqknobs.lightning_modules.folders import numbered_folders
 from seqknobs.text.layout import Layout, LayoutChanges
 
-# The batch size goes with the number of devices, and the others have no part in training.
-_FREE_TO_CHANGE = ("data.batch_size", "model.decoding", "model.knobs", "model.seed")
+# The batch size may change with the number of devices, and the others have no part in training.
+_FREE_TO_CHANGE = ("data.batch_size", "model.decoding", "model.knobs", "model.metrics", "model.seed")
 
 
 def newest_resumable(root: Path) -> Path | None:
@@ -21,9 +22,10 @@ def newest_resumable(root: Path) -> Path | None:
     return folders[max(folders)] if folders else None
 
 
-def check_same_run(folder: Path, config: str) -> None:
-    """Refuses to take another experiment's weights for those of `config`, which is YAML."""
-    theirs, ours = (dict(_identity(yaml.safe_load(text))) for text in (read_text(folder / "config.yaml"), config))
+def check_same_run(folder: Path, config: dict[str, Any]) -> None:
+    """Refuses to resume the run in `folder` if `config` describes another experiment."""
+    saved = migrated(yaml.safe_load(read_text(folder / "config.yaml")))
+    theirs, ours = dict(_identity(saved)), dict(_identity(config))
     for name in (name for name in ours if ours[name] != theirs.get(name, ours[name])):
         raise InputError(
             f"The newest run, {folder}, has `{name}` {theirs[name]!r}, not {ours[name]!r}. Give each experiment its "
@@ -32,6 +34,7 @@ def check_same_run(folder: Path, config: str) -> None:
 
 
 def _identity(config: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """The options that define an experiment."""
     yield "seed_everything", config["seed_everything"]
     for part in ("model", "data"):
         yield part, config[part]["class_path"].rpartition(".")[2]

@@ -8,7 +8,7 @@ from lightning.fabric.plugins.precision.precision import _PRECISION_INPUT
 from lightning.pytorch.accelerators import Accelerator
 from lightning.pytorch.plugins import ClusterEnvironment
 
-from seqknobs.callbacks.essentials import check_strategy
+from seqknobs.callbacks.required import check_strategy
 from seqknobs.devices import choose_device, choose_precision
 from seqknobs.evaluation.launchers import check_launch, cluster_environments, explained, launched_processes
 

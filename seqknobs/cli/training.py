@@ -4,14 +4,17 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from lightning import Callback, LightningDataModule
+import lightning
+import yaml
+from jsonargparse import Namespace
+from lightning import Callback, LightningDataModule, LightningModule
 from lightning.pytorch.callbacks import LearningRateMonitor, ProgressBar, TQDMProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI, SaveConfigCallback
 from lightning.pytorch.loggers import TensorBoardLogger
 
 from seqknobs.callbacks import Checkpoints, CtxAugProbe, Export, Patience, PredictionWriter
 from seqknobs.callbacks.best import LAST
-from seqknobs.callbacks.signals import without_lightnings_handlers
+from seqknobs.callbacks.signals import disable_lightning_handlers
 from seqknobs.checkpoints import storage
 from seqknobs.cli import runs
 from seqknobs.cli.arguments import Parser
@@ -41,9 +44,9 @@ class TrainingParser(Parser, LightningArgumentParser):
 
 
 class SaveConfig(SaveConfigCallback):
-    """Writes config.yaml in the run's folder, where Lightning's would write it in the first logger's."""
+    """Writes config.yaml in the run's folder. Lightning would write it in the first logger's."""
 
-    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+    def setup(self, trainer: lightning.Trainer, pl_module: LightningModule, stage: str) -> None:
         folder = run_folder(trainer)
         if trainer.is_global_zero:
             write_text(folder / "config.yaml", self.parser.dump(self.config, skip_none=False))
@@ -55,12 +58,12 @@ class TrainingCLI(LightningCLI):
         super().__init__(*classes, args=args, **options)  # type: ignore[arg-type,misc]
 
     def subcommands(self) -> dict[str, set[str]]:  # type: ignore[override]
-        """Only the one that runs, as building each one's parser is slow."""
+        """Only the subcommand that runs, as building a parser for each is slow."""
         return {self.command: super().subcommands()[self.command]}
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--probe", type=CtxAugProbe | None, help="The CtxAug probe, or null for none.")
-        parser.add_argument("--patience", type=int | None, help="Stop after this many validations with no gain.")
+        parser.add_argument("--patience", type=int | None, help="Stop after this many validations with no lower loss.")
         parser.add_class_arguments(Checkpoints, "checkpoints")
 
     def _prepare_subcommand_parser(self, klass: type, subcommand: str, **kwargs: Any) -> LightningArgumentParser:
@@ -71,32 +74,20 @@ class TrainingCLI(LightningCLI):
     def _parse_ckpt_path(self) -> None:
         """Lightning would read hyperparameters from the checkpoint here. Ours have none."""
 
-    def instantiate_trainer(self, **kwargs: Any) -> Any:
-        config = self.config_init[self.subcommand]
+    def instantiate_trainer(self, **kwargs: Any) -> lightning.Trainer:
+        config = self.config_init[self.command]
         root = Path(config.trainer.default_root_dir or ".").expanduser()
         if config.ckpt_path == "last":
-            config.ckpt_path = self._last_checkpoint(config, root)
+            config.ckpt_path = self._last_checkpoint(root)
         if config.ckpt_path:
-            if not Path(config.ckpt_path).is_file():
-                raise InputError(f"The checkpoint {config.ckpt_path} does not exist.")
-            if "optimizer_states" not in storage.read_lightning(Path(config.ckpt_path)) and self.subcommand == "fit":
-                raise InputError(
-                    f"{config.ckpt_path} has only weights. Resume from last.ckpt, or give it as --model.pretrained."
-                )
+            self._check_checkpoint(Path(config.ckpt_path))
             config.model.restoring = True
-        extra = self._fit_callbacks(config) if self.subcommand == "fit" else []
-        if self.subcommand == "predict":
+        if self.command == "predict":
             config.return_predictions = False
-            extra.append(PredictionWriter())
-        given = config.trainer.callbacks
-        own_bar = any(isinstance(callback, ProgressBar) for callback in (given if isinstance(given, list) else [given]))
-        if config.trainer.enable_progress_bar is not False and not own_bar:
-            # The default bar is rich's, which shows nothing in a job's log and garbles the probe's.
-            extra.insert(0, TQDMProgressBar())
         if config.trainer.logger in (None, True) and not config.trainer.barebones:
             kwargs["logger"] = TensorBoardLogger(root)  # Lightning's own would take a SLURM job's id for its folder.
-        trainer = self._instantiate_trainer({**config.trainer, "default_root_dir": root, **kwargs}, extra)
-        without_lightnings_handlers(trainer)
+        trainer = super().instantiate_trainer(default_root_dir=root, callbacks=self._callbacks(config), **kwargs)
+        disable_lightning_handlers(trainer)
         if not trainer.is_global_zero:
             logging.getLogger("seqknobs").setLevel(logging.ERROR)
         elif not config.trainer.fast_dev_run:
@@ -105,15 +96,32 @@ class TrainingCLI(LightningCLI):
                 trainer._default_root_dir = str(folder)  # type: ignore[attr-defined]  # for the user's callbacks
         return trainer
 
-    def _last_checkpoint(self, config: Any, root: Path) -> str | None:
+    def _last_checkpoint(self, root: Path) -> str | None:
         folder = runs.newest_resumable(root)
-        if self.subcommand != "fit" and not folder:
+        if self.command != "fit" and not folder:
             raise InputError(f"No run in {root} has a last.ckpt.")
-        if self.subcommand == "fit" and folder:
-            runs.check_same_run(folder, self._parser("fit").dump(self.config.fit, skip_none=False))
+        if self.command == "fit" and folder:
+            runs.check_same_run(folder, yaml.safe_load(self.parser.dump(self.config, skip_none=False))["fit"])
         return str(folder / LAST) if folder else None
 
-    def _fit_callbacks(self, config: Any) -> list[Callback]:
+    def _check_checkpoint(self, path: Path) -> None:
+        if not path.is_file():
+            raise InputError(f"The checkpoint {path} does not exist.")
+        if "optimizer_states" not in storage.read_lightning(path) and self.command == "fit":
+            raise InputError(f"{path} has only weights. Resume from last.ckpt, or give it as --model.pretrained.")
+
+    def _callbacks(self, config: Namespace) -> list[Callback]:
+        """The user's callbacks, then those of the subcommand."""
+        given = config.trainer.callbacks or []
+        callbacks = [*given] if isinstance(given, list) else [given]
+        if config.trainer.enable_progress_bar is not False and not any(isinstance(c, ProgressBar) for c in callbacks):
+            # The default bar is rich's, which shows nothing in a job's log and garbles the probe's.
+            callbacks.append(TQDMProgressBar())
+        if self.command == "predict":
+            callbacks.append(PredictionWriter())
+        return callbacks + self._fit_callbacks(config) if self.command == "fit" else callbacks
+
+    def _fit_callbacks(self, config: Namespace) -> list[Callback]:
         callbacks: list[Callback] = [config.probe] if config.probe else []
         if config.patience is not None:
             callbacks.append(Patience(config.patience))

@@ -1,5 +1,6 @@
 """The work of each stage, for a group of jobs on one device."""
 
+import math
 import shutil
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -13,6 +14,7 @@ from lightning.fabric.plugins.environments import LightningEnvironment
 from lightning.pytorch.callbacks import TQDMProgressBar
 
 from seqknobs.callbacks import Checkpoints, CtxAugProbe
+from seqknobs.callbacks.best import LAST
 from seqknobs.callbacks.probe import KEW2023
 from seqknobs.checkpoints import storage
 from seqknobs.datamodules.corpus import Corpus
@@ -23,6 +25,7 @@ from seqknobs.datamodules.text import TextData
 from seqknobs.evaluation.evaluation import Evaluation
 from seqknobs.generation.steerer import Steerer
 from seqknobs.lightning_modules import Denoiser, FineTuner
+from seqknobs.lightning_modules.folders import give_folder
 from seqknobs.lightning_modules.seq2seq import Diverged, Seq2SeqModule
 from seqknobs.model.variant import Variant
 from seqknobs.quiet import unlogged
@@ -37,6 +40,8 @@ SETTINGS: dict[str, Any] = {PLAIN: {}} | {name: asdict(KEW2023[metric]) for name
 
 @dataclass
 class Stages:
+    """`pretrain`, `finetune` and `evaluate` each run a group of jobs, and write every job's result."""
+
     study: Study
     device: torch.device
     precision: Any
@@ -50,7 +55,7 @@ class Stages:
 
     @cached_property
     def test_splits(self) -> Splits:
-        """Of a single data file, only what the study does not train on."""
+        """The splits to evaluate on. Of a single data file, they hold only what the study does not train on."""
         return self.splits.after_training()
 
     @property
@@ -81,7 +86,7 @@ class Stages:
         start = storage.load(public) if public else self.study.mini.build(self.corpus.vocabulary)
         steerer = Steerer(start.for_training(self.study.finetune.layout, Variant()), "cpu")
         trials = [(knobs.listed(self.splits.questions), 0) for knobs in KEW2023.values()]
-        with unlogged():  # The stages report their own cuts and limits.
+        with unlogged():  # The stages will give their own warnings about truncation.
             batch = steerer.spec.encode(examples[:1])
             for decoding in {evaluation.decoding, self.study.finetune.probe_decoding}:
                 steerer.run(batch, trials, decoding)
@@ -133,19 +138,19 @@ class Stages:
         ]
         module, data, probe = self.finetuner(condition, members)
         self._fit(jobs, module, data, [probe], max_epochs=self.study.finetune.epochs)
-        epoch = -(-len(data.examples("train")) // data.batch_size)
+        steps_per_epoch = math.ceil(len(data.examples("train")) / data.batch_size)
         for job, history in zip(jobs, module.histories, strict=True):
             curves: dict[str, list[dict[str, float]]] = {}
             for step, metric, plain, ctxaug, _ in probe.history.get(history.name, ()):
                 curves.setdefault(metric, []).append(
-                    {"step": step, "epoch": step / epoch, "plain": plain, "ctxaug": ctxaug}
+                    {"step": step, "epoch": step / steps_per_epoch, "plain": plain, "ctxaug": ctxaug}
                 )
             job.finish(_failure("fine-tuning", history.diverged_by), validations=history.validations, probe=curves)
 
     def evaluation(self, condition: Condition, job: Job | None = None) -> Evaluation:
         given = self.study.evaluate
         metrics = [*ATTRIBUTES.values(), *(name for name in given.metrics if name not in ATTRIBUTES.values())]
-        # The paper's values stand only beside the measures that it used.
+        # The report compares with the paper's values only on the paper's own variants of the metrics.
         metrics += [theirs for ours, theirs in PAPERS_OWN.items() if ours in metrics and theirs not in metrics]
         evaluation = Evaluation(
             out=str(job.folder) if job else self.study.out,
@@ -187,10 +192,10 @@ class Stages:
         callbacks: list[Callback],
         **length: Any,
     ) -> None:
-        last = self.scratch(jobs) / "checkpoints" / "last.ckpt"
-        # A job that has since begun in another group has files that this group's checkpoint does not describe.
-        marks = [job.folder / f"group-{self.scratch(jobs).name}" for job in jobs]
-        resumes = last.exists() and all(mark.exists() for mark in marks)
+        scratch = self.scratch(jobs)
+        # Each job has a marker file of its group. If it has since begun in another one, the checkpoint is out of date.
+        marks = [job.folder / f"group-{scratch.name}" for job in jobs]
+        resumes = (scratch / LAST).exists() and all(mark.exists() for mark in marks)
         for job, mark in zip(jobs, marks, strict=True) if not resumes else ():
             shutil.rmtree(job.folder, ignore_errors=True)
             job.folder.mkdir(parents=True)
@@ -201,7 +206,7 @@ class Stages:
             # Each process trains alone, whatever launched it.
             plugins=[LightningEnvironment()],
             precision=self.precision,
-            default_root_dir=self.scratch(jobs),
+            default_root_dir=scratch,
             logger=False,
             callbacks=[*callbacks, Checkpoints(), TQDMProgressBar(refresh_rate=10)],
             num_sanity_val_steps=0,
@@ -209,8 +214,9 @@ class Stages:
             enable_model_summary=False,
             **length,
         )
+        give_folder(trainer, scratch)
         try:
-            trainer.fit(module, data, ckpt_path=last if resumes else None)
+            trainer.fit(module, data, ckpt_path=scratch / LAST if resumes else None)
         except Diverged:
             module.teardown("fit")
 

@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 import torch
-from lightning import Callback, Trainer
+from lightning import Callback, LightningModule, Trainer
 
 VALIDATION_BATCHES = 3
 _WARM_UP_STEPS = 2
@@ -28,7 +28,7 @@ class Stopwatch(Callback):
         validation = self.ended - self.stopped + skipped * min(self.batch_seconds, default=0)
         return self.warm - self.start + max(0, self.steps - _WARM_UP_STEPS) * step + validations * validation
 
-    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.steps = int(trainer.estimated_stepping_batches)
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
@@ -44,7 +44,7 @@ class Stopwatch(Callback):
             self.validating += time.perf_counter() - self.validation_start
             self.batch_seconds = []
 
-    def on_validation_start(self, trainer: Trainer, pl_module: Any) -> None:
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.validation_start, self.validation_batches = _now(trainer), len(trainer.val_dataloaders or ())
 
     def on_validation_batch_start(self, trainer: Trainer, *_: Any) -> None:
@@ -53,7 +53,7 @@ class Stopwatch(Callback):
     def on_validation_batch_end(self, trainer: Trainer, *_: Any) -> None:
         self.batch_seconds.append(_now(trainer) - self.batch_start)
 
-    def on_fit_end(self, trainer: Trainer, pl_module: Any) -> None:
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.ended = _now(trainer)
 
 

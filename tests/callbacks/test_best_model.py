@@ -69,6 +69,9 @@ def test_any_trainer_exports_the_best(tiny, data, tmp_path, callbacks, files):
     [
         ({"max_epochs": 1, "val_check_interval": 3}, [3, 4]),
         ({"max_epochs": 2, "val_check_interval": 5, "check_val_every_n_epoch": None}, [5, 8]),
+        ({"max_epochs": 3, "val_check_interval": 5}, [5, 10, 12]),
+        ({"max_steps": 7, "val_check_interval": 3}, [3, 7]),
+        ({"max_steps": 6, "val_check_interval": 1000}, [6]),
         ({"max_epochs": 3, "check_val_every_n_epoch": 2}, [8, 12]),
         ({"max_steps": 2, "check_val_every_n_epoch": 2}, [2]),
         ({"max_epochs": 9, "val_check_interval": 3, "callbacks": [StopAfterEpoch()]}, [3, 4]),

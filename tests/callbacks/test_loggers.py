@@ -1,17 +1,19 @@
 """With any loggers, a run has its own folder below the root, and each logger gets the probe and the settings."""
 
 import csv
+import json
 
 import pytest
 import yaml
 from lightning import Trainer
+from lightning.pytorch.demos.boring_classes import BoringModel
 from lightning.pytorch.loggers import CSVLogger, Logger
 
-from seqknobs import Code, Decoding, Knobs
-from seqknobs.callbacks import Checkpoints, CtxAugProbe, Export
+from seqknobs import Code, Decoding, InputError, Knobs
+from seqknobs.callbacks import Checkpoints, CtxAugProbe, Export, Patience, PredictionWriter
 from seqknobs.cli.main import run
 from seqknobs.datamodules.dialogue import DialogueData
-from seqknobs.lightning_modules import FineTuner
+from seqknobs.lightning_modules import FineTuner, run_folder
 from tests.callbacks.test_best_model import QUIET
 from tests.commands import run_of
 from tests.small_runs import finetuning, into
@@ -71,3 +73,38 @@ def test_a_trainer_from_python_does_the_same(tiny, data, tmp_path, monkeypatch, 
         given = service.hyperparameters
         assert (given["model"]["learning_rate"], given["data"]["batch_size"]) == (0.02, 3)
     assert {path.name for path in tmp_path.iterdir()} == {"root", "tables"}
+
+
+def test_without_a_logger_a_second_run_leaves_the_first_ones_files(tiny, data, tmp_path):
+    def trained(steps):
+        callbacks = [Checkpoints(), Export()]
+        trainer = Trainer(default_root_dir=tmp_path, logger=False, callbacks=callbacks, max_steps=steps, **QUIET)
+        trainer.fit(FineTuner(tiny("bart", layers=1)), DialogueData(str(data), batch_size=3))
+        return {path: path.read_bytes() for path in run_folder(trainer).rglob("*") if path.is_file()}
+
+    first, second = trained(1), trained(2)
+    assert run_of(tmp_path) / "checkpoints/last.ckpt" in first and len(first) == len(second)
+    assert all(path.read_bytes() == content for path, content in first.items())
+
+
+@pytest.mark.parametrize("logger", [False, True])
+def test_each_predict_keeps_its_own_responses(tiny, data, tmp_path, logger):
+    one, other = (
+        Trainer(default_root_dir=tmp_path, logger=logger, callbacks=PredictionWriter(), **QUIET) for _ in "ab"
+    )
+    for seed, trainer in enumerate([one, one, other]):
+        module = FineTuner(tiny("bart", layers=1), layout="kew2023", seed=seed, decoding=Decoding(max_new_tokens=2))
+        trainer.predict(module, DialogueData(str(data), limit=1))
+    assert [json.loads((run_of(tmp_path, n) / "responses.jsonl").read_text())["seed"] for n in range(3)] == [0, 1, 2]
+
+
+def test_a_trainer_with_nothing_to_write_makes_no_folder(tiny, data, tmp_path):
+    trainer = Trainer(default_root_dir=tmp_path, logger=False, enable_checkpointing=False, max_steps=1, **QUIET)
+    trainer.fit(FineTuner(tiny("bart", layers=1)), DialogueData(str(data), batch_size=3))
+    assert trainer.global_step == 1 and not list(tmp_path.iterdir())
+
+
+def test_our_callbacks_refuse_another_module(tmp_path):
+    trainer = Trainer(default_root_dir=tmp_path, callbacks=Patience(1), max_steps=1, **QUIET)
+    with pytest.raises(InputError, match="needs a Seq2SeqModule, not a BoringModel"):
+        trainer.fit(BoringModel())

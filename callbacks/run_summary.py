@@ -7,19 +7,20 @@ from dataclasses import asdict, is_dataclass
 from typing import Any
 
 import yaml
-from lightning import Callback, Trainer
+from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.cli import SaveConfigCallback
 from lightning.pytorch.utilities import rank_zero_info
 
 from seqknobs.devices import choose_precision
+from seqknobs.lightning_modules.seq2seq import Seq2SeqModule
 
-_OF_THE_TRAINER = ("max_steps", "max_epochs", "accumulate_grad_batches", "num_devices", "num_nodes", "precision")
+_TRAINER_OPTIONS = ("max_steps", "max_epochs", "accumulate_grad_batches", "num_devices", "num_nodes", "precision")
 
 
-class Description(Callback):
+class RunSummary(Callback):
     """Logs the global batch and the precision, and gives every logger the hyperparameters."""
 
-    def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if not trainer.is_global_zero:
             return
         device = trainer.strategy.root_device
@@ -34,13 +35,13 @@ class Description(Callback):
                 trainer.precision,
             )
         if trainer.loggers:
-            hyperparameters = _hyperparameters(trainer, pl_module)
+            hyperparameters = _hyperparameters(trainer, Seq2SeqModule.of(pl_module))
             for logger in trainer.loggers:
                 logger.log_hyperparams(hyperparameters)
 
 
 def global_batch(trainer: Trainer) -> int:
-    """The examples in an optimizer step."""
+    """The number of examples in an optimizer step."""
     return _batch_size(trainer) * trainer.world_size * trainer.accumulate_grad_batches
 
 
@@ -48,16 +49,16 @@ def _batch_size(trainer: Trainer) -> int:
     return getattr(trainer.datamodule, "batch_size", 1)  # type: ignore[attr-defined]
 
 
-def _hyperparameters(trainer: Trainer, module: Any) -> dict[str, Any]:
-    """As plain data: a command's options, or in Python the arguments that the module and its data keep."""
+def _hyperparameters(trainer: Trainer, module: Seq2SeqModule) -> dict[str, Any]:
+    """The command's options as plain data. Without a command, the constructor arguments of the module and data."""
     saver = next((c for c in trainer.callbacks if isinstance(c, SaveConfigCallback)), None)  # type: ignore[attr-defined]
     if saver:
         found = _without_init_args(yaml.safe_load(saver.parser.dump(saver.config, skip_none=False)))
-        del found["trainer"]["logger"]  # Its options may hold a key to some service.
+        del found["trainer"]["logger"]  # Its options may hold an API key.
     else:
         data = trainer.datamodule  # type: ignore[attr-defined]
         found = {"model": _arguments(module) | asdict(module.optimizer_config), "data": _arguments(data), "trainer": {}}
-    found["trainer"] |= {name: getattr(trainer, name) for name in _OF_THE_TRAINER}
+    found["trainer"] |= {name: getattr(trainer, name) for name in _TRAINER_OPTIONS}
     found["global_batch"] = global_batch(trainer)
     return json.loads(json.dumps(found, default=lambda value: vars(value) if is_dataclass(value) else str(value)))
 
@@ -71,7 +72,7 @@ def _without_init_args(options: Any) -> Any:
     return {name: _without_init_args(value) for name, value in options.items()}
 
 
-def _arguments(instance: Any) -> dict[str, Any]:
+def _arguments(instance: object) -> dict[str, Any]:
     names = inspect.signature(type(instance).__init__).parameters
     return {"class": type(instance).__name__} | {
         name: getattr(instance, name) for name in names if hasattr(instance, name)

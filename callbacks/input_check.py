@@ -5,25 +5,27 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from lightning import Callback, Trainer
+from lightning import Callback, LightningModule, Trainer
 
 from seqknobs.checkpoints import storage
 from seqknobs.errors import InputError
+from seqknobs.lightning_modules.seq2seq import Seq2SeqModule
 
 _KEY = "inputs"
 _SAMPLES, _SAMPLE_BYTES = 256, 1024
 
 
-class SameInputs(Callback):
+class InputCheck(Callback):
     """Keeps a checksum of each input in the checkpoints. An input is compared only if both runs have it."""
 
-    def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self.checksums: dict[str, str] = {}
 
-    def on_load_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         if trainer.state.fn != "fit":
             return
-        before, data, models = checkpoint.get(_KEY, {}), pl_module.data_checksums(), _model_checksums(pl_module)
+        module = Seq2SeqModule.of(pl_module)
+        before, data, models = checkpoint.get(_KEY, {}), module.data_checksums(), _model_checksums(module)
         self.checksums = before | data | models
         if changed := [name for name, checksum in data.items() if before.get(name, checksum) != checksum]:
             raise InputError(
@@ -38,15 +40,16 @@ class SameInputs(Callback):
                 "checkpoint's path and no --model.pretrained."
             )
 
-    def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
-        self.checksums = self.checksums or pl_module.data_checksums() | _model_checksums(pl_module)
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        module = Seq2SeqModule.of(pl_module)
+        self.checksums = self.checksums or module.data_checksums() | _model_checksums(module)
 
-    def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         checkpoint[_KEY] = self.checksums
 
 
-def _model_checksums(module: Any) -> dict[str, str]:
-    """Of the starting models that are on the disk. A resume does not need them to be."""
+def _model_checksums(module: Seq2SeqModule) -> dict[str, str]:
+    """A checksum of each starting model that is still on the disk. A resume works without them."""
     checksums = {}
     for name in {member.pretrained for member in module.members if member.pretrained}:
         path = Path(storage.split_languages(str(name))[0]).expanduser()
