@@ -18,6 +18,7 @@ class PredictionWriter(Callback):
     """Writes `responses.jsonl`, which `evaluate --responses` reads, and beside it the settings that gave them."""
 
     def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.module = FineTuner.of(pl_module)
         self.responses: list[tuple[int, str]] = []
 
     def on_predict_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any) -> None:
@@ -29,7 +30,7 @@ class PredictionWriter(Callback):
             return
         if (folder / "responses.jsonl").exists():  # They are from an earlier `predict`, perhaps with other knobs.
             folder = new_folder(Path(trainer.default_root_dir))
-        module = FineTuner.of(pl_module)
+        module = self.module
         examples, seed = module.data.examples("test"), module.seed
         write_records(
             folder / "responses.jsonl",

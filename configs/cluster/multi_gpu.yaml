@@ -1,4 +1,4 @@
-# After a model's config: every GPU of each node, in a job that can be stopped and started again.
+# Give this after a model's config. It uses every GPU of each node, in a job that can be stopped and started again.
 # --data.batch_size is for each GPU, so divide it by their number to keep a paper's batch.
 ckpt_path: last
 trainer:

@@ -1,4 +1,4 @@
-# Goes on pre-training BART-base with its own objective, on the corpus given as --data.root.
+# Continues pre-training BART-base with its own objective, on the corpus given as --data.root.
 model:
   class_path: seqknobs.lightning_modules.Denoiser
   init_args:

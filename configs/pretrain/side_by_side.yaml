@@ -1,4 +1,4 @@
-# After mini.yaml: a model for each objective, in one process.
+# Give this after mini.yaml. It trains a model for each objective, in one process.
 model:
   init_args:
     members:

@@ -1,6 +1,6 @@
 # The ten conditions on about 200 books and 25,000 dialogue examples, sized for about 20 minutes of one H100.
 # Give --corpus and --data. Pre-training has a higher rate than the paper's, to make up for the fewer steps.
-# Fine-tuning keeps the paper's, since a higher one wears away what the objectives differ in.
+# Fine-tuning keeps the paper's, since a higher one erases the differences between the objectives.
 conditions:
   no_pt: {}
   mlm_ps: {objective: mlm_ps}

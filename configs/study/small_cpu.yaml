@@ -1,4 +1,4 @@
-# Goes after small.yaml, and shrinks it to about two hours of one CPU core that has bfloat16:
+# Give this after small.yaml. It shrinks the study to about two hours of one CPU core that has bfloat16:
 # two layers a side for six, half the vocabulary, short blocks, and one epoch of fine-tuning.
 precision: auto
 mini: {layers: 2, vocabulary: 2048}

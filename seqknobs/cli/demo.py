@@ -1,4 +1,4 @@
-"""`seqknobs demo`: the whole road in a few minutes, on the bundled sample."""
+"""`seqknobs demo`: training, steering and evaluation in a few minutes, on the bundled sample."""
 
 import gc
 from dataclasses import dataclass

@@ -19,11 +19,11 @@ def main(arguments: list[str]) -> Results:
 
 
 def _flags_of_launcher() -> list[str]:
-    """Under torchrun or SLURM, the processes that it started are the default."""
+    """Under torchrun or SLURM, `devices` and `num_nodes` default to the processes that the launcher started."""
     devices, nodes = launched_processes()
     return [f"--devices={devices}", f"--num_nodes={nodes}"]
 
 
 def _without_trainer(word: str) -> str:
-    """So that a job's script can give `fit` and `evaluate` the same flags."""
+    """Accepts `--trainer.devices` and the like, so that a job's script can give `fit` and `evaluate` one set."""
     return re.sub(r"^--trainer\.(?=devices|num_nodes)", "--", re.sub(r"^--trainer\.accelerator", "--device", word))

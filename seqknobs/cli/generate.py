@@ -109,7 +109,7 @@ def main(arguments: list[str]) -> dict[str, list[str]]:
 
 
 def _typed_texts(arguments: list[str]) -> tuple[dict[str, Any], list[str]]:
-    """Takes the context out of `arguments`, before the parser that would read it as YAML."""
+    """Takes the context's flags out of `arguments`, since the main parser would read their text as YAML."""
     parser = ArgumentParser(add_help=False, exit_on_error=False)
     parser.add_argument("--turns", nargs="+", action="extend")
     parser.add_argument("--knowledge")

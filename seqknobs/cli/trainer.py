@@ -10,7 +10,7 @@ from lightning.pytorch.plugins import ClusterEnvironment
 
 from seqknobs.callbacks.required import check_strategy
 from seqknobs.devices import choose_device, choose_precision
-from seqknobs.evaluation.launchers import check_launch, cluster_environments, explained, launched_processes
+from seqknobs.evaluation.launchers import as_input_error, check_launch, cluster_environments, launched_processes
 
 _DEVICE_NAMES = {"auto": None, "gpu": "cuda", "cuda": "cuda", "cpu": "cpu"}
 
@@ -35,7 +35,7 @@ class Trainer(lightning.Trainer):
             precision: By default 32-true. `auto` is bf16-mixed where the device has fast bfloat16, and else 32-true.
         """
         check_strategy(options.get("strategy", "auto"))
-        device = torch.device("meta")
+        device = torch.device("meta")  # stands for an accelerator that we know nothing about
         if accelerator in _DEVICE_NAMES:
             # Lightning's `auto` would choose Apple's GPUs, which lack the float64 that sampling and validation use.
             device = choose_device(_DEVICE_NAMES[str(accelerator)])
@@ -47,7 +47,7 @@ class Trainer(lightning.Trainer):
         if not any(isinstance(plugin, ClusterEnvironment) for plugin in plugins):
             options["plugins"] = [*plugins, *cluster_environments(num_nodes)]
         chosen = choose_precision(device) if precision == "auto" else precision
-        with explained(f"Cannot start the trainer, with `devices` {devices} and `num_nodes` {num_nodes}"):
+        with as_input_error(f"Cannot start the trainer, with `devices` {devices} and `num_nodes` {num_nodes}"):
             super().__init__(accelerator=accelerator, devices=devices, num_nodes=num_nodes, precision=chosen, **options)
             if self.strategy.launcher:
                 check_launch(self.strategy, self.num_devices, num_nodes)

@@ -9,7 +9,7 @@ from seqknobs.errors import InputError
 
 
 def launched_processes() -> tuple[int, int]:
-    """The processes on each node, and the nodes. Without a launcher there is one of each."""
+    """The number of processes on each node, and the number of nodes. Without a launcher there is one of each."""
     if _under_torchrun():
         everywhere, here = (int(os.environ[name]) for name in ("WORLD_SIZE", "LOCAL_WORLD_SIZE"))
         return here, everywhere // here
@@ -20,14 +20,14 @@ def launched_processes() -> tuple[int, int]:
 
 
 def cluster_environments(num_nodes: int) -> list[Any]:
-    """Lightning's plugins. In a SLURM job of one task, it has to start the other devices' processes itself."""
+    """The plugin that makes Lightning start the other devices' processes itself, in a SLURM job of one task."""
     from lightning.fabric.plugins.environments import LightningEnvironment
 
     return [LightningEnvironment()] if _slurm_tasks() == 1 == num_nodes and not _under_torchrun() else []
 
 
 def check_launch(strategy: Any, devices: int, num_nodes: int) -> None:
-    """For a strategy with several processes. Lightning would fail only later, or wait for ones that never come."""
+    """Refuses `devices` and `num_nodes` that do not match the launcher's. Lightning would fail later, or hang."""
     environment = strategy.cluster_environment
     environment.validate_settings(devices, num_nodes)
     if type(environment).__name__ == "SLURMEnvironment" and (tasks := environment.world_size()) != devices * num_nodes:
@@ -35,8 +35,8 @@ def check_launch(strategy: Any, devices: int, num_nodes: int) -> None:
 
 
 @contextmanager
-def explained(what: str) -> Iterator[None]:
-    """Turns Lightning's refusal of its settings into a message."""
+def as_input_error(what: str) -> Iterator[None]:
+    """Turns Lightning's errors about its settings into an InputError that starts with `what`."""
     from lightning.fabric.utilities.exceptions import MisconfigurationException
 
     try:

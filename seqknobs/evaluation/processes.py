@@ -14,7 +14,7 @@ from torch import distributed
 
 from seqknobs.devices import choose_device
 from seqknobs.errors import InputError
-from seqknobs.evaluation.launchers import check_launch, cluster_environments, explained
+from seqknobs.evaluation.launchers import as_input_error, check_launch, cluster_environments
 from seqknobs.quiet import unlogged
 
 Devices = int | list[int] | Literal["auto"]
@@ -22,18 +22,18 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # One process may wait hours for another's share. A death is noticed by its closed connection, not by a timeout.
-_PATIENCE = timedelta(days=365)
+_TIMEOUT = timedelta(days=365)
 
 
 class Processes:
-    """With one device, Lightning is not even imported."""
+    """Shares work among one process for each device. With one device, Lightning is not even imported."""
 
     def __init__(self, device: str | None = None, devices: Devices = 1, num_nodes: int = 1) -> None:
         self.device, self.rank, self.count = choose_device(device), 0, 1
         self._fabric: Any = None
         self._group: Any = None
         if (devices, num_nodes) != (1, 1):
-            self._place(devices, num_nodes)
+            self._choose_devices(devices, num_nodes)
 
     @property
     def first(self) -> bool:
@@ -52,7 +52,7 @@ class Processes:
             yield
             return
         self._fabric.launch()
-        self._group, ring = (distributed.new_group(timeout=_PATIENCE) for _ in range(2))
+        self._group, ring = (distributed.new_group(timeout=_TIMEOUT) for _ in range(2))
         watcher = Thread(target=_end_with_rank, args=((self.rank + 1) % self.count, ring), daemon=True)
         watcher.start()
         yield
@@ -66,21 +66,22 @@ class Processes:
         return [shares[n % self.count][n // self.count] for n in range(len(items))]
 
     def gather(self, own: Result) -> list[Result]:
-        everyones = [own] * self.count
+        """Every process's value, in the order of their ranks."""
+        gathered = [own] * self.count
         if self.count > 1:
-            distributed.all_gather_object(everyones, own, self._group)
-        return everyones
+            distributed.all_gather_object(gathered, own, self._group)
+        return gathered
 
     @contextmanager
     def only_first_prints(self) -> Iterator[None]:
-        """An error still shows, since it is printed after the block."""
+        """Silences the other processes in the block. An error still shows, since it is printed after the block."""
         if self.first:
             yield
             return
         with unlogged(), Path(os.devnull).open("w") as nowhere, redirect_stderr(nowhere):
             yield
 
-    def _place(self, devices: Devices, num_nodes: int) -> None:
+    def _choose_devices(self, devices: Devices, num_nodes: int) -> None:
         if self.device.index is not None:
             raise InputError(f"`device` is {self.device}, which is one GPU. Choose several as in --devices [0,2].")
 
@@ -88,7 +89,7 @@ class Processes:
         from lightning.fabric.strategies import DDPStrategy
 
         strategy = DDPStrategy(process_group_backend="gloo")
-        with explained(f"Cannot run with `devices` {devices} and `num_nodes` {num_nodes}"):
+        with as_input_error(f"Cannot run with `devices` {devices} and `num_nodes` {num_nodes}"):
             plugins = cluster_environments(num_nodes)
             self._fabric = Fabric(
                 accelerator=self.device.type, strategy=strategy, devices=devices, num_nodes=num_nodes, plugins=plugins
@@ -101,7 +102,7 @@ class Processes:
 
 
 def _end_with_rank(rank: int, ring: Any) -> None:
-    """Waits for the word that `rank` has finished."""
+    """Waits for `rank`'s message that it has finished. If it dies first, this process exits."""
     try:
         distributed.recv(torch.zeros(1), rank, ring)
     except RuntimeError:

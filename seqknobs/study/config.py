@@ -1,4 +1,4 @@
-"""What a study is asked to do. The defaults are Kew & Sennrich's."""
+"""A study's options. The defaults are Kew & Sennrich's."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -14,13 +14,13 @@ from seqknobs.text.layout import Layout, LayoutName
 
 @dataclass(frozen=True)
 class Condition:
-    """Where a model starts. With neither an objective nor a checkpoint, it is a mini model with no pre-training.
+    """How a model is pre-trained. With neither an objective nor a checkpoint, it is a mini model with random weights.
 
     Args:
         objective: Pre-train a mini model with this.
         pretrained: Start from this checkpoint.
-        learning_rate: For its fine-tuning, in place of the study's.
-        decoding: For its evaluation, in place of the study's.
+        learning_rate: Its fine-tuning rate, in place of the study's.
+        decoding: Its decoding in evaluation, in place of the study's.
     """
 
     objective: str | dict[str, float] | Objective | None = None
@@ -45,7 +45,7 @@ class Pretraining:
         steps: Optimizer steps.
         learning_rate: The peak rate.
         warmup_steps: Steps to reach it; below 1, their share of the run.
-        batch_size: Blocks for each model.
+        batch_size: The blocks of text in each model's batch.
         block_tokens: The most tokens in a block.
         held_out: Documents kept for validation: a count, or a share below 1.
         limit: Read only this many documents.
@@ -72,9 +72,9 @@ class Finetuning:
         epochs: Passes over the training split.
         learning_rate: The peak rate.
         warmup_steps: Steps to reach it; below 1, their share of the run.
-        batch_size: Examples for each model.
+        batch_size: The examples in each model's batch.
         limit: Use only this many examples of the training split, and of the validation split.
-        layout: Of the dialogues.
+        layout: How a dialogue becomes the encoder's input.
         probe_share: The part of the validation split that the probe uses.
         probe_growth: The probe's steps are the powers of this number.
         probe_decoding: How the probe draws its responses.
@@ -93,14 +93,14 @@ class Finetuning:
 
 @dataclass(frozen=True)
 class Testing:
-    """Every model's evaluation, without a code and with each of the two.
+    """Every model's evaluation, unsteered and with the control codes for questions and for positive sentiment.
 
     Args:
         split: The data to report on.
         limit: Use only this many of its examples.
         seeds: Decoding seeds.
         decoding: How responses are drawn.
-        metrics: Beside `question_rate` and `positive_rate`.
+        metrics: What to measure besides `question_rate` and `positive_rate`.
     """
 
     split: str = "test"
@@ -116,20 +116,20 @@ class Study:
 
     Args:
         out: The study's folder. Work that it already holds is not done again.
-        conditions: Names, each with its starting point.
-        corpus: For the mini models: a folder of .txt files, a JSON Lines file, or a `datasets` name.
+        conditions: The ways of pre-training to compare, by name.
+        corpus: The mini models' pre-training text: a folder of .txt files, a JSON Lines file, or a `datasets` name.
         data: A Topical-Chat clone or a folder of example files. With none, Topical-Chat is downloaded.
         seeds: Each condition is trained once with each.
         mini: The mini models' sizes.
-        alpha: A change is marked if its p-value is below this for every trained seed.
-        min_encoder_gain: A model whose encoder gain ends below this, in nats a token, is marked.
+        alpha: The report marks a change if its p-value is below this for every trained seed.
+        min_encoder_gain: The report marks a model whose encoder gain is below this, in nats per token.
         side_by_side: The most mini models to train at once on a device. By default 30 on a GPU, and 1 on a CPU,
             which gains nothing from it.
         accelerator: By default cuda if there is a GPU.
         devices: As in Lightning. Each gets its own models. By default one, or those of torchrun or SLURM.
         num_nodes: As in Lightning.
-        precision: Of training, the probe and evaluation. `auto` is bf16-mixed where the hardware has bfloat16, and else
-            32-true. By default `auto` on a GPU and 32-true on a CPU.
+        precision: Used in training, the probe and evaluation. `auto` is bf16-mixed where the hardware has bfloat16, and
+            else 32-true. By default `auto` on a GPU and 32-true on a CPU.
         cuda_graph: On a GPU, replay each whole training step as a CUDA graph, and compile the layers of a long run.
         dry_run: Print what is left to do, and how long that will take at rates that are measured on this device.
             Nothing is written to `out`.

@@ -40,7 +40,7 @@ _PARTS = {"pretrain": "Pre-training", "finetune": "Fine-tuning", "probe": "The p
 @dataclass
 class Forecast:
     seconds: dict[str, float]
-    """For each stage and for the probe, the time of all devices together."""
+    """For each stage and for the probe, the time summed over all devices."""
     wait: float
     """The seconds until the last device has finished."""
     devices: int
@@ -80,7 +80,7 @@ def forecast(stages: Stages, pending: Mapping[str, list[list[Job]]], devices: in
 
 
 def _with_start_of_corpus(study: Study) -> Study:
-    """A step takes as long with any text, and a large corpus takes many minutes to prepare."""
+    """Limits the corpus to its start. A step takes as long with any text, and a large one is slow to prepare."""
     characters = 0
     for number, document in enumerate(islice(Source.of(str(study.corpus)).documents, study.pretrain.limit)):
         if characters > _CORPUS_CHARACTERS and number >= 5:
@@ -93,21 +93,25 @@ def _with_start_of_corpus(study: Study) -> Study:
 class Rehearsal(Stages):
     """The real stages, on copies of the jobs, with training stopped as soon as it is timed."""
 
-    known: dict[str, dict[str, float]] = field(default_factory=dict)
+    timed: dict[str, dict[str, float]] = field(default_factory=dict)
     tuned: dict[str | None, Job] = field(default_factory=dict)
-    """For each public checkpoint, and for None, a model that has had a few steps of fine-tuning."""
+    """For each public checkpoint, and for the mini models under None, a briefly fine-tuned model."""
 
     def seconds(self, group: Sequence[Job]) -> dict[str, float]:
-        """What the group would take. Groups that would take the same are timed once."""
+        """The seconds that the group would take. Groups that would take the same are timed once."""
         stage, conditions = group[0].stage, [self.condition(job) for job in group]
         setting = {"pretrain": "objective", "finetune": "pretrained", "evaluate": "decoding"}[stage]
         kind = repr([stage, conditions[0].pretrained, [getattr(condition, setting) for condition in conditions]])
-        if kind not in self.known:
-            timers = {"pretrain": self._pretraining, "finetune": self._finetuning, "evaluate": self._evaluating}
-            self.known[kind] = timers[stage](group)
-        return self.known[kind]
+        if kind not in self.timed:
+            timers = {
+                "pretrain": self._time_pretraining,
+                "finetune": self._time_finetuning,
+                "evaluate": self._time_evaluation,
+            }
+            self.timed[kind] = timers[stage](group)
+        return self.timed[kind]
 
-    def _pretraining(self, group: Sequence[Job]) -> dict[str, float]:
+    def _time_pretraining(self, group: Sequence[Job]) -> dict[str, float]:
         copies, settings = [self._copy(job, None) for job in group], self.study.pretrain
         self.stopwatch = Stopwatch(SECONDS)
         seconds = _timed(self.pretrain, copies)
@@ -115,12 +119,12 @@ class Rehearsal(Stages):
             seconds = self.stopwatch.whole_run(validations=math.ceil(settings.steps / settings.valid_every))
         return {"pretrain": seconds}
 
-    def _finetuning(self, group: Sequence[Job]) -> dict[str, float]:
+    def _time_finetuning(self, group: Sequence[Job]) -> dict[str, float]:
         model, settings = self._finetuned(group), self.study.finetune
         steps = self.stopwatch.steps
         powers = takewhile(lambda step: step < steps, (round(settings.probe_growth**n) for n in count()))
         probes = len({0, *powers, steps}) * len(group)
-        return {"finetune": self.stopwatch.whole_run(settings.epochs), "probe": probes * self._probing(model)}
+        return {"finetune": self.stopwatch.whole_run(settings.epochs), "probe": probes * self._time_probe(model)}
 
     def _finetuned(self, group: Sequence[Job]) -> Job:
         public = self.condition(group[0]).pretrained
@@ -131,7 +135,7 @@ class Rehearsal(Stages):
         return self.tuned.setdefault(public, copies[0])
 
     def _mini_start(self, job: Job) -> Job:
-        """A new model finds all tokens alike, which makes sampling slow. This one knows the common ones."""
+        """A new model that predicts the tokens' frequencies. With a uniform distribution, sampling would be slower."""
         start, vocabulary = self._copy(replace(job, stage="pretrain"), None), self.corpus.vocabulary
         checkpoint = self.study.mini.build(vocabulary)
         counts = torch.tensor(list(chain(*vocabulary.encode(self._targets))), dtype=torch.int64).bincount()
@@ -139,12 +143,12 @@ class Rehearsal(Stages):
         storage.save(checkpoint, start.checkpoint)
         return start
 
-    def _probing(self, model: Job) -> float:
-        """One probe of one model."""
+    def _time_probe(self, model: Job) -> float:
+        """The seconds of one probe of one model."""
         settings, judges = self.study.finetune, [metric(name) for name in KEW2023]
         valid, checkpoint = spread(self.splits.read("valid"), settings.limit), storage.load(model.checkpoint)
         knobs = [Knobs(), *(setting.listed(self.splits.questions) for setting in KEW2023.values())]
-        decoding = self._of_usual_length(settings.probe_decoding, model)
+        decoding = self._with_usual_length(settings.probe_decoding, model)
 
         def probe(contexts: int, seed: int) -> None:
             steerer, absent = Steerer(checkpoint, self.device, self.dtype), [None] * contexts
@@ -155,7 +159,7 @@ class Rehearsal(Stages):
 
         return self._extrapolated(probe, math.ceil(settings.probe_share * len(valid)))
 
-    def _evaluating(self, group: Sequence[Job]) -> dict[str, float]:
+    def _time_evaluation(self, group: Sequence[Job]) -> dict[str, float]:
         (job,), given = group, self.study.evaluate
         assert job.after
         condition = self.condition(job)
@@ -164,14 +168,14 @@ class Rehearsal(Stages):
         def evaluate(contexts: int, shift: int) -> None:
             evaluation = self.evaluation(condition, self._copy(job, model))
             evaluation.limit, evaluation.seeds = contexts, [seed + shift * 1000 for seed in given.seeds]
-            evaluation.decoding = self._of_usual_length(condition.decoding or given.decoding, model)
+            evaluation.decoding = self._with_usual_length(condition.decoding or given.decoding, model)
             evaluation.run()
 
         longest = max(len(self.test_splits.read(name)) for name in self.test_splits.matching(given.split))
         return {"evaluate": self._extrapolated(evaluate, min(longest, given.limit or longest))}
 
     def _extrapolated(self, work: Callable[[int, int], None], contexts: int) -> float:
-        """The time of `work` on all the contexts. Each call gets another seed, since judges remember their texts."""
+        """The time of `work` on all the contexts. Each call gets another seed, since judges cache their scores."""
         seeds, size = count(), 1
         work(1, next(seeds))  # loads what later calls will find loaded
         fixed = seconds = _timed(work, 1, next(seeds))
@@ -182,8 +186,11 @@ class Rehearsal(Stages):
             seconds = min(seconds, _timed(work, size, next(seeds)))
         return seconds if size == contexts else fixed + max(0, seconds - fixed) * (contexts - 1) / max(1, size - 1)
 
-    def _of_usual_length(self, decoding: Decoding, model: Job) -> Decoding:
-        """An untrained model does not know when to stop. On a GPU, a batch takes as long as its longest response."""
+    def _with_usual_length(self, decoding: Decoding, model: Job) -> Decoding:
+        """Forces the targets' mean length, since an untrained model does not know when to stop.
+
+        On a GPU it forces the limit, because there a batch takes as long as its longest response.
+        """
         vocabulary = storage.load(model.checkpoint).spec.vocabulary
         usual = round(fmean(len(vocabulary.wrap(ids)) for ids in vocabulary.encode(self._targets)))
         length = max(usual, decoding.min_new_tokens)

@@ -16,12 +16,14 @@ from seqknobs.study.fingerprints import data_fingerprint, fingerprint
 from seqknobs.text.examples import Example
 
 FORMAT = 1
-"""Of study folders."""
+"""The version of a study folder's format."""
 STAGES = ("pretrain", "finetune", "evaluate")
 
 
 @dataclass
 class Job:
+    """One stage of one condition and seed. `depends_on` holds its settings, and `after` is the job before it."""
+
     stage: str
     condition: str
     seed: int
@@ -62,7 +64,7 @@ def _jobs(study: Study, precision: str, corpus: str | None, data: dict[str, str]
     root = Path(study.out).resolve()
     for name, condition in study.conditions.items():
         pretraining = [study.mini, corpus, condition.objective and [condition.objective, study.pretrain, precision]]
-        start = condition.pretrained and _contents(condition.pretrained)
+        start = condition.pretrained and _model_identity(condition.pretrained)
         finetuning = [start, study.finetune, condition.learning_rate, data["train"], data["valid"], precision]
         for seed in study.seeds:
             first = None if condition.pretrained else Job("pretrain", name, seed, root, pretraining, None)
@@ -71,8 +73,8 @@ def _jobs(study: Study, precision: str, corpus: str | None, data: dict[str, str]
             yield from filter(None, (first, second, third))
 
 
-def _contents(model: str) -> list[str]:
-    """A local model by its bytes, and a hub model by its name."""
+def _model_identity(model: str) -> list[str]:
+    """What identifies a model: the hashes of its files if it is local, and else its hub name."""
     path, digests = Path(model).expanduser(), []
     for file in sorted(path.iterdir()) if path.is_dir() else [path]:
         if file.is_file():

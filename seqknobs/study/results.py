@@ -39,4 +39,4 @@ class StudyResults:
     alpha: float
     min_encoder_gain: float
     provenance: dict[str, Any]
-    """Plain data under headings."""
+    """The config, the data and the library versions, by the headings that the report shows."""

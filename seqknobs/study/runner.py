@@ -32,6 +32,8 @@ log = logging.getLogger("seqknobs")
 
 
 class Runner:
+    """Plans a study's jobs and runs them. A process locks a group's jobs before it works on them."""
+
     def __init__(self, study: Study) -> None:
         quieten_lightning()
         self.study, self.out = study, Path(study.out)
@@ -69,10 +71,10 @@ class Runner:
         return found
 
     def run(self) -> StudyResults | None:
-        """The results, in the first process."""
+        """Runs what is left to do and writes the report. Only the first process gets the results."""
         self.stages.check(job for job in self.jobs if not job.done)
         self.processes.launch()
-        rank_zero_only.rank = 0  # type: ignore[attr-defined]
+        rank_zero_only.rank = 0  # type: ignore[attr-defined]  # Each process trains alone, and so has to save.
         for stage in STAGES:
             # First take the groups that are free, then wait for the others', and finish those whose process died.
             for timeout in (0, -1):
@@ -87,7 +89,7 @@ class Runner:
         return results
 
     def _check_folder(self) -> None:
-        """Refuses one that is read-only, or in which the report would replace a file of the user's."""
+        """Refuses an output folder that is read-only, or in which the report would replace a file of the user's."""
         with writing(self.out), scratch_folder(self.out):
             study_folder(self.out).check()
 
@@ -101,7 +103,7 @@ class Runner:
         return self.stages.corpus.key
 
     def _groups(self, stage: str) -> Iterator[list[Job]]:
-        """Finished jobs are grouped too, so that every process, and every restart, finds the same groups."""
+        """The jobs that run side by side. Finished ones count too, so that every process and restart agrees."""
         kinds: dict[object, list[Job]] = {}
         for n, job in enumerate(job for job in self.jobs if job.stage == stage):
             condition = self.study.conditions[job.condition]

@@ -58,7 +58,7 @@ class Stopwatch(Callback):
 
 
 def _now(trainer: Trainer) -> float:
-    """Once the device has done all that it was given."""
+    """The time, after waiting for the device to finish its queued work."""
     if (device := trainer.strategy.root_device).type == "cuda":
         torch.cuda.synchronize(device)
     return time.perf_counter()

@@ -35,7 +35,7 @@ def model(tiny, data, tmp_path_factory):
 
 @shipped("finetune")
 def test_finetune(config, tiny, tmp_path):
-    start = None if "mini" in config else tiny("t5" if "t5" in config else "bart", layers=1)
+    start = None if config.endswith("mini.yaml") else tiny("t5" if "t5" in config else "bart", layers=1)
     run = fit(tmp_path, start, "sample", f"--config={config}", "--trainer.max_steps=1", "--trainer.limit_val_batches=1")
     assert len(Steerer.load(run / "export").generate(dialogues(1))) == 1
     if "probe" in yaml.safe_load((ROOT / config).read_text()):
