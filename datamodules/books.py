@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 from seqknobs.errors import InputError
 from seqknobs.files.limits import DOCUMENT_CHARACTERS
 from seqknobs.files.reading import read_records, read_text
+from seqknobs.files.records import Records
 from seqknobs.text.examples import optional_text
 from seqknobs.text.sentences import split_sentences
 
@@ -27,10 +28,11 @@ _PUNCTUATION_OR_DIGIT = re.compile(r"[^\w\s]|[\d_]")
 
 @dataclass(frozen=True)
 class Source:
+    """A corpus's documents, which are read only when they are asked for."""
+
     documents: Iterator[str]
-    """Lazy: nothing is read until the first is asked for."""
     stamp: list[Any]
-    """Quick to get, and changes whenever a local file may have."""
+    """The files' names, sizes and times, which show whether a cached corpus is still current."""
     count: int | None = None
 
     @classmethod
@@ -41,12 +43,11 @@ class Source:
         if path.is_file():
             if path.suffix.lower() == ".txt":
                 raise InputError(f"{source} is one document, so none can be held out. Give a folder, one book a file.")
-            records = read_records(path, DOCUMENT_CHARACTERS)
-            return cls((_text_of(record, place) for place, record in records), _stamp([path]))
+            return cls(_texts(read_records(path, DOCUMENT_CHARACTERS)), _stamp([path]))
         name = _DATASET_NAME.fullmatch(source)
         if not name or Path(name[1]).exists():
             raise InputError(f"The corpus {source!r} is no file or folder, nor a `datasets` name such as owner/name.")
-        return cls(_stream(*source.split(":")), [source])
+        return cls(_texts(_dataset_rows(*source.split(":"))), [source])
 
     @classmethod
     def _of_folder(cls, folder: Path) -> "Source":
@@ -61,7 +62,7 @@ class Source:
             for path in tables:
                 if not path.suffix.islower():
                     raise InputError(f"`datasets` would skip {path}. Give it the suffix {path.suffix.lower()}.")
-            return cls(_stream(str(folder)), _stamp(files))
+            return cls(_texts(_dataset_rows(str(folder))), _stamp(files))
         raise InputError(f"The corpus {folder} is empty: it holds no .txt files and no `datasets` files.")
 
 
@@ -70,23 +71,21 @@ def _stamp(files: list[Path]) -> list[Any]:
     return [(name, status.st_size, status.st_mtime_ns, status.st_ctime_ns) for name, status in statuses]
 
 
-def _stream(name: str, configuration: str | None = None) -> Iterator[str]:
+def _dataset_rows(name: str, configuration: str | None = None) -> Records:
     import datasets
 
     try:
-        rows = datasets.load_dataset(name, configuration, split="train", streaming=True)
-        for number, row in enumerate(rows, 1):
-            yield _text_of(row, f"{name}, row {number}")
-    except InputError:
-        raise
+        for number, row in enumerate(datasets.load_dataset(name, configuration, split="train", streaming=True), 1):
+            yield f"{name}, row {number}", row
     except (OSError, ValueError, RuntimeError) as error:
         raise InputError(f"The corpus {name!r} is no folder of .txt files, and `datasets` says: {error}") from error
 
 
-def _text_of(record: Any, place: str) -> str:
-    if not isinstance(record, Mapping) or "text" not in record:
-        raise InputError(f"{place}: expected an object with a `text` field, got {record!r:.60}.")
-    return optional_text(record, "text", place, DOCUMENT_CHARACTERS) or ""
+def _texts(records: Records) -> Iterator[str]:
+    for place, record in records:
+        if "text" not in record:
+            raise InputError(f"{place}: expected an object with a `text` field, got {record!r:.60}.")
+        yield optional_text(record, "text", place, DOCUMENT_CHARACTERS) or ""
 
 
 def clean(document: str, dropped: Counter[str]) -> list[str]:
@@ -115,7 +114,7 @@ def clean(document: str, dropped: Counter[str]) -> list[str]:
 def _paragraphs(document: str) -> list[str]:
     lines = [" ".join(line.split()) for line in document.splitlines()]
     filled = [line for line in lines if line]
-    # Where lines are sentences or paragraphs already, joining them would glue each heading to the next sentence.
+    # Only hard-wrapped text has its lines joined. Elsewhere that would glue each heading to the next sentence.
     finished, long = sum(map(_is_finished, filled)), sum(len(line) > 120 for line in filled)
     if finished >= 0.8 * len(filled) or long >= 0.2 * len(filled):
         return filled

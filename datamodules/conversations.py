@@ -1,4 +1,4 @@
-"""The conversations that dialogue examples come from."""
+"""Grouping dialogue examples by the conversation that they come from."""
 
 from collections import Counter
 from dataclasses import replace
@@ -11,10 +11,10 @@ Window = tuple[str, ...]
 
 
 def with_conversations(examples: list[Example]) -> list[Example]:
-    """Gives one `conversation` to examples that have none, and whose turns show that one follows the other.
+    """Fills in a missing `conversation` where the turns show that one example follows another.
 
-    An example follows another if its history is that one's history and target, perhaps less the oldest turn. Turns
-    that several examples follow or lead to, such as greetings, join nothing.
+    An example follows another if its history is the other's history and target, perhaps without the oldest turn.
+    Ambiguous links, as from a greeting that opens many conversations, are ignored.
     """
     windows = {
         n: (*(split_speaker(turn)[1] for turn in example.turns), example.target)
@@ -22,12 +22,11 @@ def with_conversations(examples: list[Example]) -> list[Example]:
         if example.turns and example.target and example.conversation is None
     }
     openers = _openers(set(windows.values()))
+    chains = {n: openers[window] for n, window in windows.items() if window in openers}
     names: dict[Window, str] = {}
-    for n, window in windows.items():
-        if window in openers:
-            names[openers[window]] = min(names.get(openers[window], examples[n].id), examples[n].id)
-    found = {n: names[openers[window]] for n, window in windows.items() if window in openers}
-    return [replace(example, conversation=found[n]) if n in found else example for n, example in enumerate(examples)]
+    for n, chain in chains.items():
+        names[chain] = min(names.get(chain, examples[n].id), examples[n].id)
+    return [replace(e, conversation=names[chains[n]]) if n in chains else e for n, e in enumerate(examples)]
 
 
 def without_closing_turns(examples: list[Example], count: int) -> list[Example]:
@@ -45,7 +44,7 @@ def without_closing_turns(examples: list[Example], count: int) -> list[Example]:
 
 
 def _openers(windows: set[Window]) -> dict[Window, Window]:
-    """For each window that is linked to another, the first of its chain."""
+    """For each window that is linked to another, the first window of their chain."""
     leaders: dict[Window, list[Window]] = {}
     for window in windows:
         for history in (window, window[1:]):

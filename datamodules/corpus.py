@@ -40,7 +40,7 @@ _CHECKED_CHARACTERS = 200_000
 
 
 class Split:
-    """Blocks end to end in one file. A token is stored as twice its id, plus one if it opens a sentence."""
+    """A split's blocks, one after another. `codes` has twice each token's id, plus one if it opens a sentence."""
 
     def __init__(self, stem: Path, width: int, dtype: str) -> None:
         self.stem, self.width = stem, width
@@ -56,7 +56,7 @@ class Split:
 
     def take(self, indices: "Tensor") -> "Blocks":
         """The blocks at `indices`, as [batch, width] tensors on the CPU."""
-        import torch  # Not at the top: the preparing processes import this file, and have no use for it.
+        import torch  # Imported here, so that the processes that prepare a corpus start without it.
 
         from seqknobs.datamodules.noise import ABSENT, Blocks
 
@@ -147,7 +147,7 @@ class _Settings:
 
 
 def _pointer(source: Source, limit: int | None, settings: _Settings) -> Path:
-    """Hashing the text takes as long as reading it, so the key is kept here for as long as no file changes."""
+    """The file that caches a corpus's key until a source file changes, as hashing means reading all the text."""
     return cache_folder() / "corpora" / f"{_hash(_CLEANING_VERSION, source.stamp, limit, astuple(settings))}.key"
 
 
@@ -174,7 +174,7 @@ def _build(name: str, documents: Iterable[str], settings: _Settings, root: Path)
 
 
 def _last_held_out(name: str, hashes: np.ndarray, held_out: int | float) -> int:
-    """Documents with the lowest hashes are held out: a choice as good as random, which keeps copies together."""
+    """The highest hash that is held out. Choosing by hash is as good as random, and keeps duplicates in one split."""
     distinct = np.unique(hashes)
     wanted = held_out if isinstance(held_out, int) else max(1, round(held_out * len(distinct)))
     if wanted >= len(distinct):
@@ -190,12 +190,12 @@ def _vocabulary(chunks: list[tuple[Path, np.ndarray]], stride: int, settings: _S
     if not isinstance(settings.vocabulary, int):
         _check_characters(Vocabulary(**settings.vocabulary), samples)
         return settings.vocabulary
-    # Merged spans have a token between them, so even the most that a block can hold get a sentinel each.
+    # Masked spans have a token between them, so a block needs at most half as many sentinels as it has tokens.
     return Vocabulary.train(samples, settings.vocabulary, sentinels=settings.block_tokens // 2).describe()
 
 
 def _check_characters(vocabulary: Vocabulary, samples: list[str]) -> None:
-    """A model would otherwise learn to write its unknown token."""
+    """Refuses or warns of text that the vocabulary lacks, from which a model would learn to write `<unk>`."""
     words = [word for sample in samples for word in sample[: _CHECKED_CHARACTERS // len(samples) + 1].split()]
     if unknown := check_inputs(vocabulary, [("A sample of the corpus", words)]):
         share = unknown / sum(map(len, words))
@@ -233,7 +233,7 @@ class _Cleaned:
 
 def _clean_chunk(path: Path, texts: list[str]) -> _Cleaned:
     dropped = Counter[str]()
-    # Every sentence gets a leading space, a block's first too: otherwise its tokens would betray it once permuted.
+    # Every sentence gets a leading space. Otherwise a model could tell which of the permuted sentences came first.
     documents = [" " + "\n ".join(sentences) for text in texts if (sentences := clean(text, dropped))]
     dropped += Counter({"documents with no usable sentence": len(texts) - len(documents)})
     path.write_text(json.dumps(documents))

@@ -1,4 +1,4 @@
-"""Topical-Chat, or a user's examples, in the layout of the model that reads them."""
+"""The data module for fine-tuning and prediction: Topical-Chat or a user's examples, in the model's layout."""
 
 import logging
 from collections.abc import Callable
@@ -53,11 +53,11 @@ class DialogueData(LightningDataModule):
         return self.trainer.lightning_module
 
     def examples(self, stage: str) -> list[Example]:
-        """Those of `train`, `valid` or `test`. Outside `fit`, they depend on what the model trained on."""
+        """The examples of `train`, `valid` or `test`. Outside `fit`, they may leave out what the model trained on."""
         return self._reported.get(stage) or spread(self.splits.read(self.names[stage]), self.limit)
 
     def trained_on(self, earlier: str | None, model: str | None) -> str:
-        """`ModelSpec.trained_on` after training on this data. `earlier` is that of `model`, where training starts."""
+        """`ModelSpec.trained_on` after training on this data. `earlier` is that of the starting `model`."""
         if earlier is None and model:
             earlier = self.splits.recovered_record(model)
         return record_of(self.splits.read("train"), earlier)
@@ -120,10 +120,10 @@ class DialogueData(LightningDataModule):
         return self.module.spec.encode(self.examples(stage))
 
     def _unseen(self, stage: str) -> Batch:
-        """The split to report on. The model has to be loaded by now, since it says what it trained on."""
+        """Encodes the split to report on. The model must be loaded, as it records which examples it trained on."""
         module, name = self.module, self.names[stage]
         paths = [str(self.trainer.ckpt_path or member.pretrained) for member in module.members]
-        splits = self.splits.unseen_by({p: b.trained_on for p, b in zip(paths, module.specs, strict=True)})
+        splits = self.splits.unseen_by({p: spec.trained_on for p, spec in zip(paths, module.specs, strict=True)})
         self._reported[stage] = splits.reported(name, self.limit)
         for note in splits.training_notes(name, self._reported[stage]):
             log.warning(note)
@@ -134,7 +134,7 @@ class DialogueData(LightningDataModule):
         return self._training_batch(data, rows.repeat(members), torch.ones(members), trim=True)
 
     def _training_batch(self, data: Batch, rows: Tensor, weight: Tensor, trim: bool) -> TrainingBatch:
-        # A rank with no rows still has to take part in the step, so it gets some that count for nothing.
+        # A rank with no rows still has to take part in the step, so it gets dummy rows with no labels.
         batch = data.select(rows if len(rows) else torch.zeros(len(weight), dtype=torch.int64), trim)
         labels = batch.labels if len(rows) else torch.full_like(batch.labels, IGNORED)
         return TrainingBatch(batch.input_ids, batch.decoder_input_ids, labels, batch.padding_mask, weight)

@@ -16,7 +16,7 @@ _HELD_OUT_SHARE = 0.1
 
 
 def divide(examples: list[Example], path: Path) -> Division:
-    """About 90/10, with whole conversations on one side and no input on both. The order of the lines does not count."""
+    """About 90/10, keeping each conversation and each repeated input on one side, whatever the lines' order."""
     keys = [example.content_key for example in examples]
     if len(set(keys)) == 1:
         log.warning("%s has only one distinct example, so train and valid are the same.", path)
@@ -24,8 +24,8 @@ def divide(examples: list[Example], path: Path) -> Division:
     by_conversation = [example.conversation or example.id for example in with_conversations(examples)]
     for names in (by_conversation, [example.id for example in examples], keys):
         groups = _with_copies_joined(names, keys)
-        held_out = _held_out(groups) if len(set(groups)) > 1 else set()
-        # Conversations that differ may still share an input, such as a greeting. Validation goes without those.
+        held_out = _held_out(groups)
+        # Conversations that differ may still share an input, such as a greeting. Validation leaves those out.
         trained = {key for key, group in zip(keys, groups, strict=True) if group not in held_out}
         if valid := [example for example, key in zip(examples, keys, strict=True) if key not in trained]:
             break
@@ -39,12 +39,12 @@ def training_part_by_ids(examples: list[Example]) -> list[Example]:
     groups = [example.conversation or example.id for example in examples]
     if len(set(groups)) == 1:
         groups = [example.id for example in examples]
-    held_out = _held_out(groups) if len(set(groups)) > 1 else set()
+    held_out = _held_out(groups)
     return [example for example, group in zip(examples, groups, strict=True) if group not in held_out]
 
 
 def _with_copies_joined(groups: list[str], keys: list[str]) -> list[str]:
-    """Each example's group, where groups that hold the same inputs take the first of their names."""
+    """Each example's group, after merging the groups that hold the same inputs."""
     members: dict[str, set[str]] = {}
     for group, key in zip(groups, keys, strict=True):
         members.setdefault(group, set()).add(key)
@@ -54,7 +54,7 @@ def _with_copies_joined(groups: list[str], keys: list[str]) -> list[str]:
 
 
 def _held_out(groups: list[str]) -> set[str]:
-    """Groups that hold about a tenth of the examples: at least one, never all, and the same in any order."""
+    """Groups that hold about a tenth of the examples. Never all groups, and at least one if there are several."""
     sizes = Counter(groups)
     ranked = sorted(sizes, key=lambda group: hashlib.blake2b(group.encode()).digest())
     room = _HELD_OUT_SHARE * len(groups)
@@ -63,4 +63,4 @@ def _held_out(groups: list[str]) -> set[str]:
         if sizes[group] <= room:
             held_out.add(group)
             room -= sizes[group]
-    return held_out or {min(ranked, key=sizes.__getitem__)}
+    return held_out if held_out or len(sizes) < 2 else {min(ranked, key=sizes.__getitem__)}

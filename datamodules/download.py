@@ -21,7 +21,7 @@ _MIRROR_VARIABLE = "SEQKNOBS_TOPICAL_CHAT_URL"
 def download(name: str) -> Path:
     """The cached copy of the JSON file at `name` in the Topical-Chat repository."""
     base = (os.environ.get(_MIRROR_VARIABLE) or OFFICIAL_URL).rstrip("/")
-    # A mirror has a folder of its own, so that its files never pass for the official ones.
+    # Each mirror gets its own folder, so that its files are never mistaken for the official ones.
     target = cache_folder() / "downloads" / hashlib.blake2b(base.encode(), digest_size=8).hexdigest() / name
     return make_once(target, lambda path: path.write_bytes(_fetch(f"{base}/{name}", name)))
 

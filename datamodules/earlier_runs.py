@@ -1,4 +1,4 @@
-"""What a model of version 0.2.0 or older trained on. It holds no record, but its run's config.yaml names the data."""
+"""Finding the training data of a model from version 0.2.0 or older, through its run's config.yaml."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +11,7 @@ from seqknobs.checkpoints import storage
 def training_data(model: str, nearby: Path | None) -> Iterator[Path]:
     """The data of the run that `model` is in, and of the runs that it was fine-tuned from, as far as it is found.
 
-    `nearby` is the data in use now. It stands in for data of the same name that is no longer where it was.
+    `nearby` is the data in use now. It is taken for the training data if that has moved and has the same name.
     """
     path = Path(storage.split_languages(model)[0]).expanduser().resolve()
     config = next((folder / "config.yaml" for folder in path.parents[:3] if (folder / "config.yaml").is_file()), None)
@@ -23,7 +23,8 @@ def training_data(model: str, nearby: Path | None) -> Iterator[Path]:
     except (OSError, yaml.YAMLError, KeyError, TypeError):
         return  # It is not the config of a fine-tuning run on a user's data.
     # A relative path was given in a folder above the run's, or in the current one.
-    places = [*(folder / root for folder in config.parents), root, *[nearby] * (root.name == (nearby and nearby.name))]
-    yield from [place for place in places if place and place.exists()][:1]
+    places = [*(folder / root for folder in config.parents), root]
+    places += [nearby] if nearby and nearby.name == root.name else []
+    yield from [place for place in places if place.exists()][:1]
     if start and Path(start).expanduser().resolve().parents[:1] != path.parents[:1]:
         yield from training_data(start, nearby)

@@ -29,7 +29,7 @@ def annotated_passage(reading_set: Mapping[str, Any], agent: str, pointer: Mappi
 
 
 def built_passages(reading_set: Mapping[str, Any], agent: str) -> list[str]:
-    """All that an agent could read, from a post-build reading set."""
+    """Every passage that an agent could read, from a post-build reading set."""
     passages: list[str] = []
     for section in reading_set[agent].values():
         if not isinstance(section["fun_facts"], list):
@@ -57,7 +57,7 @@ def wikipedia_passages(reading_set: Mapping[str, Any], agent: str, leads: Mappin
 def most_similar(responses: Sequence[str], candidates: Sequence[Sequence[str]]) -> list[str]:
     """For each response, the first of its candidates with the highest TF-IDF cosine, or "" if it has none.
 
-    The documents are the distinct candidates, so word weights depend on nothing but the arguments.
+    The word weights are fitted on the distinct candidates.
     """
     from sklearn.feature_extraction.text import TfidfVectorizer
 
@@ -69,7 +69,7 @@ def most_similar(responses: Sequence[str], candidates: Sequence[Sequence[str]]) 
     response_vectors = vectorizer.transform(responses)
     row_of = {passage: row for row, passage in enumerate(passages)}
 
-    # A speaker's turns share their candidates, so one small product serves them all.
+    # A speaker's turns share their candidates, so one small matrix product scores them all.
     sharing: dict[tuple[str, ...], list[int]] = {}
     for index, group in enumerate(candidates):
         if group:

@@ -1,4 +1,4 @@
-"""Batches as a function of their number, which is all that exact resumption and exact counts under DDP need."""
+"""Loaders that build each batch from its number alone, so that a run resumes exactly and DDP repeats no example."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -20,15 +20,15 @@ class TrainingBatch(NamedTuple):
     labels: Tensor
     padding_mask: Tensor | None
     weight: Tensor
-    """For each model, what turns the sum of its token losses into its loss."""
+    """For each model, the factor that turns the sum of its token losses into their mean over the optimizer step."""
 
     def pin_memory(self) -> "TrainingBatch":
-        """A copy to a GPU from memory that is not pinned would wait for the step before."""
+        """Pinned memory lets the copy to the GPU overlap with the previous step."""
         return TrainingBatch._make(t.pin_memory() if t is not None and t.is_cpu else t for t in self)
 
 
 class Loader:
-    """Not a DataLoader, so Lightning adds no sampler, which would pad the data with repeats."""
+    """Calls `batch` for each number. Lightning would give a DataLoader a sampler that pads the data with repeats."""
 
     def __init__(self, length: int, batch: Callable[[int], Any]) -> None:
         self.length, self.batch = length, batch
@@ -41,7 +41,7 @@ class Loader:
 
 
 class TrainingLoader(Loader):
-    """Takes its place from the trainer, whose progress a checkpoint restores."""
+    """Takes the next batch's number from the trainer, whose progress a checkpoint restores."""
 
     def __init__(self, length: int, batch: Callable[[int], TrainingBatch], trainer: Trainer) -> None:
         super().__init__(length, batch)

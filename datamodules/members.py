@@ -1,4 +1,4 @@
-"""One of several models that train side by side."""
+"""A member is one of several models that train together in one run."""
 
 from dataclasses import dataclass
 
@@ -7,11 +7,11 @@ from seqknobs.datamodules.objectives import Objective
 
 @dataclass(frozen=True)
 class Member:
-    """What sets a model apart from those beside it.
+    """The options in which one member differs from the others.
 
     Args:
         name: Its folder, with its checkpoints and curves: below the run's folder, unless it is an absolute path.
-        seed: Of its first weights, data order, noise and dropout.
+        seed: The seed of its initial weights, data order, noise and dropout.
         pretrained: Its starting point, in place of the module's.
         objective: In pre-training, its objective in place of the data's.
     """

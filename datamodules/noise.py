@@ -1,4 +1,4 @@
-"""The tensor steps that objectives are made of. None reads a value on the host, so all fit in a CUDA graph.
+"""The tensor operations that objectives are made of. None waits for the GPU, so all can run in a CUDA graph.
 
 Tensors are [batch, width] unless marked, and `uniform` holds draws from [0, 1).
 """
@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 ABSENT = -1
-"""In place of an id or a sentence number: there is no token here."""
+"""The id or sentence number at a position that has no token."""
 
 
 class Blocks(NamedTuple):

@@ -19,7 +19,7 @@ from seqknobs.text.vocabulary import Vocabulary
 
 @dataclass(frozen=True)
 class Controls:
-    """What an objective needs of a vocabulary and a model, as plain integers that suit any device."""
+    """The ids of the control tokens that objectives need."""
 
     pad: int
     prefix: tuple[int, ...]
@@ -84,7 +84,7 @@ class Objective(ABC):
         )
 
     def check(self, controls: Controls, block_tokens: int) -> None:
-        """Raises, before training, the `InputError` that a batch would if the vocabulary does not suit."""
+        """Noises an empty block, so that a vocabulary which lacks a needed token is refused before training."""
         empty = torch.full((1, block_tokens - len(controls.prefix + controls.suffix)), ABSENT)
         self(Blocks(empty, empty), controls, torch.Generator())
 
@@ -154,7 +154,7 @@ class MaskedLanguageModel(SpanObjective):
         spans = self.spans(ids, uniform)
         ids = spans.collapse(ids, mask)
 
-        # Spans of length 0 insert a mask, at their Poisson odds against the others and while the block has room.
+        # A span of length 0 inserts a mask. They are as frequent as in the Poisson distribution, if the block has room.
         present = ids != ABSENT
         length = present.sum(1, keepdim=True)
         expected = spans.first.sum(1, keepdim=True) * (math.exp(-self.mean_span) / -math.expm1(-self.mean_span))
@@ -197,7 +197,7 @@ class SentinelInfilling(SpanObjective):
             )
         masked, first = self.spans(ids, uniform).merged()
         numbers = first.cumsum(1)
-        # What would overrun the sentinels or the target stays in the input, so no text is ever lost.
+        # A span stays unmasked if the sentinels or the room in the target have run out, so no text is lost.
         masked = masked & (numbers < len(sentinels)) & (numbers + masked.cumsum(1) < width)
         first = first & masked
         markers = sentinels.start + (numbers - 1) * sentinels.step

@@ -13,10 +13,9 @@ from pathlib import Path
 from seqknobs.datamodules.conversations import with_conversations, without_closing_turns
 from seqknobs.datamodules.division import Division, divide, training_part_by_ids
 from seqknobs.datamodules.earlier_runs import training_data
-from seqknobs.datamodules.parallel_text import SOURCE, read_pairs
 from seqknobs.datamodules.topical_chat import CLONE_FOLDERS, TopicalChat, clone_splits
 from seqknobs.errors import InputError
-from seqknobs.files.reading import read_records
+from seqknobs.files.reading import RECORD_SUFFIXES, SOURCE, read_records
 from seqknobs.text.examples import Example, given, split_speaker
 from seqknobs.text.sentences import clean_questions
 from seqknobs.text.trained_on import keys_in, record_of
@@ -24,7 +23,6 @@ from seqknobs.text.trained_on import keys_in, record_of
 log = logging.getLogger("seqknobs")
 
 _OTHER_NAMES = {"valid": ("valid_freq", "validation", "val", "dev"), "test": ("test_freq",)}
-_SUFFIXES = (".json", ".jsonl", ".ndjson", ".parquet")
 _SHARD = re.compile(r"(.+?)(?:-\d{5}-of-(\d{5})(?:-[0-9a-f]+)?)?")  # as the Hugging Face hub names them
 _SHORTEST_QUESTION = 6
 
@@ -53,9 +51,9 @@ class Splits:
         return examples
 
     def unseen_by(self, models: Mapping[str, str | None]) -> "Splits":
-        """This data for reporting on `models`, which maps their paths to their `ModelSpec.trained_on`.
+        """A view of this data for evaluating `models`, which maps their paths to their `ModelSpec.trained_on`.
 
-        The `valid` and `test` of one file then lack what any of them trained on. Splits that the user made stay whole.
+        In a single file, `valid` and `test` then leave out what any of them trained on. A user's own splits stay whole.
         """
         view, one_file = copy(self), isinstance(self._source, _OneFile)
         records = {m: self.recovered_record(m) if r is None and one_file else r for m, r in models.items()}
@@ -67,7 +65,7 @@ class Splits:
         return view
 
     def after_training(self) -> "Splits":
-        """This data for reporting on a model that trained on its training split."""
+        """A view of this data for evaluating a model that trained on its training split."""
         return self.unseen_by({"": record_of(self.read("train"))}) if isinstance(self._source, _OneFile) else self
 
     def recovered_record(self, model: str) -> str | None:
@@ -82,7 +80,7 @@ class Splits:
         return record
 
     def training_notes(self, pattern: str, examples: list[Example]) -> list[str]:
-        """What the reader of a report on `examples`, from the splits `pattern`, has to know about training data."""
+        """A report's notes on how `examples`, from the splits `pattern`, overlap the training data."""
         trained, where, notes = self._trained, "the model's training data", []
         if isinstance(self._source, _OneFile):
             names, whole = self.matching(pattern), len(self._source.examples)
@@ -106,7 +104,7 @@ class Splits:
         return fnmatch.filter(self._source.names, pattern) or [self._resolve(pattern)]
 
     def describe(self, split: str) -> str:
-        """One line: the split's own name, its size, and which knowledge it has."""
+        """One line with the split's name, its size and where its knowledge comes from."""
         return self._load(split)[1]
 
     def questions(self) -> list[str]:
@@ -179,10 +177,10 @@ def overlap_note(examples: list[Example], split: str, others: set[str], where: s
 class _Folder:
     def __init__(self, root: Path) -> None:
         self._files: dict[str, list[tuple[Path, int]]] = {}
-        for path in sorted(root.glob("[!.]*")):
-            if path.suffix.lower() in _SUFFIXES and (name := _SHARD.fullmatch(path.stem)):
+        for path in (paths := sorted(root.glob("[!.]*"))):
+            if path.suffix.lower() in RECORD_SUFFIXES and (name := _SHARD.fullmatch(path.stem)):
                 self._files.setdefault(name[1], []).append((path, int(name[2] or 1)))
-        for path in sorted(root.glob("[!.]*")):
+        for path in paths:
             if path.suffix.lower() == SOURCE:
                 self._files.setdefault(path.stem, [(path, 1)])
         self.names = sorted(self._files)
@@ -246,8 +244,7 @@ def _read_examples(*paths: Path) -> list[Example]:
     examples: list[Example] = []
     places: dict[str, str] = {}
     too_short = 0
-    files = (read_pairs(path) if path.suffix.lower() == SOURCE else read_records(path) for path in paths)
-    for place, record in chain.from_iterable(files):
+    for place, record in chain.from_iterable(map(read_records, paths)):
         found = Example.all_of(record, place)
         for example in found if given(record, "id") not in (None, "") else ():
             if places.setdefault(example.id, place) != place:

@@ -1,7 +1,7 @@
-"""A corpus in blocks, with fresh noise for every step."""
+"""The data module for pre-training: a corpus in blocks, with fresh noise for every step."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import torch
@@ -49,23 +49,22 @@ class TextData(LightningDataModule):
                 f"`batch_size` must be at least 1 and `valid_blocks` 2, not {batch_size} and {valid_blocks}."
             )
         self.root, self.objective, self.batch_size = root, objective_of(objective), batch_size
+        self._prepare_corpus = partial(Corpus.prepare, root, block_tokens=block_tokens, held_out=held_out, limit=limit)
         self.block_tokens, self.held_out, self.valid_blocks, self.limit = block_tokens, held_out, valid_blocks, limit
         self._new: Corpus | None = None
         self._given: Corpus | None = None
 
     def new_corpus(self, vocabulary_size: int) -> Corpus:
-        """With a vocabulary that is trained on it."""
+        """The corpus, tokenized with a new vocabulary that is trained on it."""
         if self._new is None:
-            self._new = Corpus.prepare(self.root, None, vocabulary_size, self.block_tokens, self.held_out, self.limit)
+            self._new = self._prepare_corpus(vocabulary_size=vocabulary_size)
         return self._new
 
     def corpus_for(self, vocabulary: Vocabulary) -> Corpus:
         for corpus in (self._new, self._given):
             if corpus and corpus.vocabulary.describe() == vocabulary.describe():
                 return corpus
-        self._given = Corpus.prepare(
-            self.root, vocabulary, block_tokens=self.block_tokens, held_out=self.held_out, limit=self.limit
-        )
+        self._given = self._prepare_corpus(vocabulary)
         return self._given
 
     @property
@@ -90,7 +89,7 @@ class TextData(LightningDataModule):
 
         @lru_cache(maxsize=1)
         def batches(epoch: int, step: int) -> list[TrainingBatch]:
-            """Weighted by the labels of all ranks. The next step's noise is made while this step trains."""
+            """A step's batches with their loss weights. The next step's noise is made while this step trains."""
             own, tokens = started(epoch * steps + step).result()
             started(epoch * steps + step + 1)
             if trainer.world_size > 1:
@@ -100,7 +99,7 @@ class TextData(LightningDataModule):
             weight = self._batches_in_a_step / tokens.clamp(min=1)
             return [batch._replace(weight=weight) for batch in own]
 
-        # Only whole steps, so that every batch has one shape. The rest of an epoch changes with its order.
+        # An epoch's last, partial step is dropped so that all batches have one shape. Its blocks differ in each epoch.
         if len(corpus.train) < size:
             raise InputError(f"{self.root} gives {len(corpus.train)} training blocks, less than one batch of {size}.")
         return TrainingLoader(
@@ -120,7 +119,7 @@ class TextData(LightningDataModule):
         def batch(number: int) -> TrainingBatch:
             group, part = divmod(number, accumulated)
             own = self._shares(len(groups[group]))[part]
-            # A rank with no pairs still has to take part, so it gets one that counts for nothing.
+            # A rank with no pairs still has to take part, so it gets a dummy pair with no labels.
             places = 2 * (own if len(own) else own.new_zeros(1))[:, None] + torch.arange(2)
             keys = [key_of("valid", group, 0)] * members
             noised = noise(corpus.valid, [groups[group].flatten()] * members, keys, places.flatten())
@@ -156,7 +155,7 @@ class _Noise:
         self.order = torch.tensor([model for models in self.groups.values() for model in models]).argsort()
 
     def __call__(self, split: Split, rows: list[Tensor], keys: list[int], places: Tensor) -> TrainingBatch:
-        """Of each model's global batch `rows`, those at `places`. A block's noise is the same whoever gets it."""
+        """Noises the blocks at `places` in each model's global batch `rows`, the same way on any rank."""
 
         @cache
         def drawn(key: int, draws: int) -> Tensor:

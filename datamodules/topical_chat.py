@@ -20,7 +20,7 @@ CLONE_FOLDERS = ("conversations", "TopicalChatEnriched")
 _OFFICIAL_SPLITS = ("train", "valid_freq", "valid_rare", "test_freq", "test_rare")
 _HISTORY_TURNS = 5
 _TAGS = {"agent_1": "<speaker1>", "agent_2": "<speaker2>"}
-# Raise this when the same files would give other examples, by a change in sentence splitting too.
+# Raise this when a change, even in sentence splitting, gives other examples from the same files.
 _PREPARATION_VERSION = 2
 
 
@@ -32,7 +32,7 @@ class TopicalChat:
         self.names = list(_OFFICIAL_SPLITS) if root is None else clone_splits(root)
 
     def load(self, split: str) -> tuple[list[Example], str]:
-        """A split's examples, and which knowledge they have."""
+        """A split's examples, and a phrase that says where their knowledge comes from."""
         files = self._files(split)
         digest = files.digest()
 
@@ -78,10 +78,9 @@ class _Files:
         return "knowledge by TF-IDF from the post-build reading sets"
 
     def digest(self) -> str:
-        texts = (read_text(path) for path in (self.conversations, self.reading_sets, self.wiki) if path)
         digest = hashlib.sha256(f"{_PREPARATION_VERSION} {self.annotated}".encode())
-        for text in texts:
-            digest.update(text.encode())
+        for path in filter(None, (self.conversations, self.reading_sets, self.wiki)):
+            digest.update(read_text(path).encode())
         return digest.hexdigest()[:24]
 
 
@@ -97,16 +96,16 @@ def _prepare(files: _Files) -> list[Example]:
         if conversation not in reading_sets:
             raise InputError(f"{place}: it has no reading set in {files.reading_sets}.")
         reading_set = reading_sets[conversation]
-        with _blaming(place):
+        with _errors_at(place):
             turns = record["content"]
             examples += _ungrounded_examples(conversation, turns, place)
         passages = cache(partial(passages_of, reading_set))
         for index, turn in enumerate(turns[_HISTORY_TURNS:], _HISTORY_TURNS):
             if files.annotated:
-                with _blaming(f"{place}, turn {index}, which points into {files.reading_sets}"):
+                with _errors_at(f"{place}, turn {index}, which points into {files.reading_sets}"):
                     candidates.append([knowledge.annotated_passage(reading_set, turn["agent"], turn["gt_turn_ks"])])
             else:
-                with _blaming(f"{files.reading_sets}, conversation {conversation}"):
+                with _errors_at(f"{files.reading_sets}, conversation {conversation}"):
                     candidates.append(passages(turn["agent"]))
     if files.annotated:
         chosen = [passage for (passage,) in candidates]
@@ -121,7 +120,7 @@ def _ungrounded_examples(conversation: str, turns: list[Any], place: str) -> Ite
         raise ValueError(f"`content` must be a list of turns, got {turns!r:.60}")
     tagged = []
     for index, turn in enumerate(turns):
-        with _blaming(f"{place}, turn {index}"):
+        with _errors_at(f"{place}, turn {index}"):
             tagged.append(_tagged(turn["agent"], turn["message"]))
         if index >= _HISTORY_TURNS:
             *history, target = tagged[-_HISTORY_TURNS - 1 :]
@@ -147,13 +146,13 @@ def _by_conversation(path: Path) -> dict[str, Any]:
 
 def _leads(path: Path) -> dict[tuple[str, int], str]:
     wiki = read_json(path)
-    with _blaming(str(path)):
+    with _errors_at(str(path)):
         return {(kind, number): text for kind, texts in wiki.items() for text, number in texts.items()}
 
 
 @contextmanager
-def _blaming(place: str) -> Iterator[None]:
-    """Turns what goes wrong in walking through JSON of the wrong shape into a message about `place`."""
+def _errors_at(place: str) -> Iterator[None]:
+    """Turns the errors that JSON of the wrong shape causes into a message about `place`."""
     try:
         yield
     except InputError:

@@ -1,4 +1,4 @@
-"""A dataclass from flags and YAML files, and one short message for what was wrong with them."""
+"""Parsing flags and YAML files into a dataclass, with a short message for bad input."""
 
 import codecs
 import locale

@@ -20,7 +20,7 @@ _LIST = ".seqknobs-files.json"
 
 @dataclass(frozen=True)
 class OutputFolder:
-    """A hidden list holds the name and the hash of each file that was written, so an edited one is the user's too."""
+    """Keeps a hidden list of the names and hashes of the files that we wrote. An edited file counts as the user's."""
 
     path: Path
     patterns: Sequence[str]
@@ -29,7 +29,7 @@ class OutputFolder:
     """Finds our files in a folder that has no list, such as one from version 0.2.0."""
 
     def check(self) -> None:
-        """Refuses, before the work, a folder in which a file of the user's is in the way."""
+        """Refuses the folder if a user's file would be overwritten. Call it before long work."""
         with writing(self.path):
             self._refuse_others(matching(self.path, self.patterns), self._own_files())
 
@@ -37,7 +37,7 @@ class OutputFolder:
     def replacing(self, keep_earlier: bool) -> Iterator[Path]:
         """Yields an empty folder, whose files then take the place of our earlier ones.
 
-        Nothing is touched until they, and with `keep_earlier` a copy of those in `earlier-N`, are written in full.
+        Nothing is replaced until the new files are complete. `keep_earlier` first copies the old ones to `earlier-N`.
         """
         with writing(self.path), scratch_folder(self.path) as scratch:
             yield (new := scratch / "new")
@@ -76,7 +76,7 @@ class OutputFolder:
         return sorted(names, key=lambda name: (name == self.patterns[-1], name))
 
     def _copy_aside(self, names: Iterable[str]) -> None:
-        """Moving them one by one could be cut short, and leave neither place complete."""
+        """Copies the files to `earlier-N`. Moving them could be interrupted, and leave neither folder complete."""
         folder = next(path for n in count(1) if not (path := self.path / f"earlier-{n}").exists())
         with atomic(folder) as copy:
             for name in names:

@@ -4,12 +4,17 @@ import codecs
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import TextIOWrapper
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 from seqknobs.errors import InputError
 from seqknobs.files.limits import FILE_BYTES, RECORD_CHARACTERS
 from seqknobs.files.records import Records, array_records, json_value, line_records, parquet_records
+
+RECORD_SUFFIXES = (".json", ".jsonl", ".ndjson", ".parquet")
+SOURCE, TARGET = ".source", ".target"
+_SPACE_BETWEEN_ITEMS = 4096
 
 # Python's own error for a bad byte cannot tell its line. This turns it into a NUL, which no text has.
 codecs.register_error("seqknobs.nul", lambda error: ("\0", error.end))  # type: ignore[attr-defined]
@@ -21,9 +26,8 @@ def read_text(path: Path, most_bytes: int = FILE_BYTES) -> str:
         return "".join(_pieces(file, -1))
 
 
-def read_lines(path: Path, most_bytes: int | None = None) -> Iterator[str]:
+def read_lines(path: Path, most_bytes: int | None, most: int = FILE_BYTES) -> Iterator[str]:
     """Each line that `wc -l` counts, stripped. A carriage return ends a line only in a file with no line feed."""
-    most = most_bytes or RECORD_CHARACTERS
     with _open(path, most_bytes, newline="\n") as file:
         for number, line in enumerate(_pieces(file, most + 1, by_line=True), 1):
             if len(line) > most:
@@ -38,14 +42,30 @@ def read_json(path: Path) -> Any:
 
 def read_records(path: Path, most_characters: int = RECORD_CHARACTERS) -> Records:
     """Each record of a file, with its place for error messages. The file's type chooses its reader here."""
-    if path.suffix.lower() == ".parquet":
-        yield from parquet_records(path, most_characters)
-        return
+    readers = {".parquet": parquet_records, SOURCE: _line_pairs}
+    return readers.get(path.suffix.lower(), _json_records)(path, most_characters)
+
+
+def _json_records(path: Path, most: int) -> Records:
     with _open(path) as file:
         if file.buffer.peek().removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"["):
-            yield from array_records(_pieces(file, most_characters + 4096), path, most_characters)
+            yield from array_records(_pieces(file, most + _SPACE_BETWEEN_ITEMS), path, most)
         else:
-            yield from line_records(_pieces(file, most_characters + 1, by_line=True), path, most_characters)
+            yield from line_records(_pieces(file, most + 1, by_line=True), path, most)
+
+
+def _line_pairs(source: Path, most: int) -> Records:
+    """A record for each line of `NAME.source`, with the same line of `NAME.target` if that file exists."""
+    targets = [path for path in source.parent.iterdir() if (path.stem, path.suffix.lower()) == (source.stem, TARGET)]
+    paths = [source, *targets[:1]]
+    for number, texts in enumerate(zip_longest(*(read_lines(path, None, most) for path in paths), fillvalue=""), 1):
+        if all(texts):
+            yield f"{source}, line {number}", dict(zip(("source", "target"), texts, strict=False))
+        elif any(texts):
+            raise InputError(
+                f"{paths[texts.index('')]}, line {number}: no text, though the other file has some there. "
+                "The two files must pair line by line."
+            )
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Scratch folders that do not outlive a killed process for long, and one message for a write that failed."""
+"""Temporary folders that are cleaned up even after a process is killed, and the error for a failed write."""
 
 import os
 import re
@@ -41,7 +41,7 @@ def writing(target: Path) -> Iterator[None]:
 
 @contextmanager
 def scratch_folder(parent: Path) -> Iterator[Path]:
-    """An empty folder below `parent`, for the time of the block. Clears away those of killed processes first."""
+    """Yields an empty temporary folder below `parent`, after removing any that killed processes left there."""
     parent.mkdir(parents=True, exist_ok=True)
     for other in list(parent.glob(f"{_PREFIX}*")):
         with suppress(OSError):  # It is in use, is another user's, or has just gone.

@@ -15,7 +15,7 @@ def find(name: str) -> str:
 
 
 def find_in(arguments: list[str]) -> list[str]:
-    """Looks only at what is read: a YAML file, or the data."""
+    """Applies `find` to the command-line arguments that name a YAML file or the data."""
     found = []
     for before, word in zip(["", *arguments], arguments, strict=False):
         flag, equals, value = word.partition("=") if word.startswith("--") else ("", "", word)

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from seqknobs.files.scratch import WriteError, scratch_folder, writing
 
-_SECONDS_OF_SILENCE = 5
+_SECONDS_BEFORE_LOGGING = 5
 
 
 def cache_folder() -> Path:
@@ -33,7 +33,7 @@ def atomic(target: Path) -> Iterator[Path]:
         yield new
         for path in new.rglob("*") if new.is_dir() else [new]:
             if path.is_file():
-                # Otherwise a crash of the machine could leave an empty file under the good name.
+                # Otherwise a crash of the machine could leave an empty file under the final name.
                 with path.open("r+b") as file:
                     os.fsync(file.fileno())
         if new.is_dir() and target.is_dir() and any(target.iterdir()):
@@ -42,7 +42,7 @@ def atomic(target: Path) -> Iterator[Path]:
 
 
 def _set_aside(folder: Path, successor: Path) -> None:
-    """Two folders cannot swap in one step, so deleting the earlier one would risk having neither."""
+    """Renames the earlier folder. If it were deleted, a crash before the new one is in place would leave neither."""
     if not any((folder / path.name).exists() for path in successor.iterdir()):
         raise WriteError(f"Cannot write {folder}: it holds other files. Give a new or empty folder.")
     names = (folder.with_name(f"{folder.name}.earlier-{n}") for n in count(1))
@@ -51,7 +51,7 @@ def _set_aside(folder: Path, successor: Path) -> None:
 
 
 def make_once(target: Path, make: Callable[[Path], object]) -> Path:
-    """`target`, which one of the processes that ask for it writes, by calling `make` with a path, as in `atomic`."""
+    """Returns `target`. If it is missing, one process writes it by calling `make` with a path, and the others wait."""
     if not target.exists():
         with turn_to_make(target):
             if not target.exists():
@@ -66,7 +66,7 @@ def turn_to_make(target: Path) -> Iterator[None]:
     with writing(target):
         lock = FileLock(target.with_name(f"{target.name}.lock"))
         try:
-            held = lock.acquire(timeout=_SECONDS_OF_SILENCE)
+            held = lock.acquire(timeout=_SECONDS_BEFORE_LOGGING)
         except Timeout:
             logging.getLogger("seqknobs").info("Waiting for another process to prepare %s", target)
             held = lock.acquire()

@@ -13,9 +13,9 @@ from torch import Tensor
 IGNORED = -100
 """The label of a position that carries no loss."""
 UNBIASED, HIDDEN, FIRST_NAMED = 0, 1, 2
-"""Segment numbers: control tokens, which keep a bias of 1; padding that nothing sees; then the named segments."""
+"""Segment numbers: of control tokens, whose bias stays 1; of masked padding; and of the first named segment."""
 UNKNOWN = "unknown characters"
-"""How the kinds in `Batch.cuts` begin that count what the vocabulary lacks."""
+"""The prefix of those keys of `Batch.cuts` that count characters missing from the vocabulary."""
 
 
 @dataclass
@@ -24,14 +24,14 @@ class Batch:
     segments: Tensor  # [B, S]
     decoder_input_ids: Tensor  # [B, T]
     labels: Tensor  # [B, T]
-    keys: Tensor  # [B]: hashes of the examples' ids, from which their random draws come
+    keys: Tensor  # [B]: hashes of the examples' ids, which seed their random numbers
     segment_names: tuple[str, ...]
     hides: bool
-    """Whether any position may be hidden. Attention is faster when none is."""
+    """Whether any position may be masked padding. Attention is faster when none is."""
     pad: int
     """The id of the padding in `input_ids`."""
     cuts: dict[str, int] = field(default_factory=dict)
-    """What the layout cut, and the characters that the vocabulary lacks, by kind. A selection keeps the whole's."""
+    """Counts of the texts that were truncated, and of unknown characters. Selecting rows does not change them."""
 
     def __len__(self) -> int:
         return len(self.keys)

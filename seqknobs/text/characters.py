@@ -2,7 +2,6 @@
 
 import base64
 import json
-import struct
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
@@ -19,7 +18,7 @@ def count_unknown(vocabulary: Vocabulary, texts: Sequence[str]) -> int:
 
 
 def check_inputs(vocabulary: Vocabulary, inputs: Sequence[tuple[str, Sequence[str]]]) -> int:
-    """Counts the unknown characters of inputs, each a name and its texts. Refuses one that is mostly unknown."""
+    """Counts unknown characters in (name, texts) pairs, and refuses an input that is mostly unknown."""
     unknown, total = vocabulary.unknown(text for _, texts in inputs for text in texts), 0
     for name, texts in inputs if unknown else ():
         parts = [part for text in texts for part in unknown.get(text, ())]
@@ -34,9 +33,9 @@ def check_inputs(vocabulary: Vocabulary, inputs: Sequence[tuple[str, Sequence[st
 
 
 def with_characters(vocabulary: Vocabulary, texts: Iterable[str]) -> Vocabulary | None:
-    """With a token for each character of `texts` that it lacks, or None if it lacks none. Other tokens keep their ids.
+    """A vocabulary with a token for each unknown character of `texts`, or None if there is none. No id changes.
 
-    They join the tokenizer's own model, since added tokens would bring spaces with them when they are decoded.
+    The new tokens go into the tokenizer's model, because `add_tokens` would put spaces around them in decoding.
     """
     words = {word for text in texts for word in text.split()}
     unknown = [side.unknown(words) for side in ([vocabulary, vocabulary.source] if vocabulary.pieces else [vocabulary])]
@@ -58,7 +57,7 @@ def with_characters(vocabulary: Vocabulary, texts: Iterable[str]) -> Vocabulary 
 
 
 def _length(texts: Iterable[str]) -> int:
-    """In characters other than white space."""
+    """The number of characters other than white space."""
     return sum(len(word) for text in texts for word in text.split())
 
 
@@ -81,16 +80,13 @@ def _with_tokens(definition: str, tokens: Collection[str]) -> str:
 
 
 def _extend_sentencepiece(side: dict[str, Any], parts: Collection[str]) -> set[str]:
-    """Teaches one side's SentencePiece model the characters of `parts`, and gives the pieces that now need an id."""
-    from sentencepiece import SentencePieceProcessor
+    """Adds the characters of `parts` to one side's SentencePiece model, and returns the pieces that need an id."""
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
-    model = base64.b64decode(side["pieces"])
-    cutter = SentencePieceProcessor(model_proto=model)
-    known = {part for part in parts if cutter.piece_to_id(part) != cutter.unk_id()}
-    characters = {character for part in parts if part not in known for character in part}
-    for character in sorted(c for c in characters if cutter.piece_to_id(c) == cutter.unk_id()):
-        # The model is a protocol buffer, so appending a piece's bytes adds it: field 1 holds its text and its score.
-        piece = b"\x0a%c%b\x15%b" % (len(character.encode()), character.encode(), struct.pack("<f", _NEW_SCORE))
-        model += b"\x0a%c%b" % (len(piece), piece)
-    side["pieces"] = base64.b64encode(model).decode()
-    return known | characters
+    model = ModelProto.FromString(base64.b64decode(side["pieces"]))
+    known = {piece.piece for piece in model.pieces if piece.type != piece.UNKNOWN}
+    needed = {piece for part in parts for piece in ([part] if part in known else part)}
+    for character in sorted(needed - known):
+        model.pieces.add(piece=character, score=_NEW_SCORE)
+    side["pieces"] = base64.b64encode(model.SerializeToString()).decode()
+    return needed

@@ -1,4 +1,4 @@
-"""An example, checked once where it enters: a dialogue context or a plain source, and perhaps its target."""
+"""An example is a dialogue context or a plain source, with an optional target. Users' records are checked here."""
 
 import base64
 import hashlib
@@ -15,7 +15,7 @@ from seqknobs.files.limits import DIALOGUE_TURNS, TEXT_CHARACTERS
 
 _SPEAKER_TAG = re.compile(r"\s*<speaker([12])>\s?")
 DEFAULT_ID = re.compile(r"[0-9a-f]{16}")
-"""The form of an id that is a hash of the input, which examples may share."""
+"""Matches a default id, which is a hash of the input. Examples with the same input share it."""
 CONTENT_KEY_LENGTH = 8
 
 
@@ -33,7 +33,7 @@ class Example:
 
     @classmethod
     def of(cls, record: "Example | Mapping[str, Any]", place: str) -> "Example":
-        """Checks a user's record, which errors call `place`. Other fields are ignored, and null means absent."""
+        """Checks a user's record. Errors name `place`. Other fields are ignored, and null means absent."""
         if isinstance(record, Example):
             return record
         if not isinstance(record, Mapping):
@@ -42,7 +42,7 @@ class Example:
             raise InputError(f"{place}: a whole `dialogue` is read only from a file. Give its history as `turns`.")
         turns, source = given(record, "turns"), given(record, "source")
         if source and isinstance(turns, list | tuple) and not turns:
-            turns = None  # as a table of both kinds of example may have it
+            turns = None  # A table with both kinds of example may have an empty list in place of null.
         if turns is None and isinstance(source, Mapping):
             # In a table, every row has the segments of all rows.
             source = {name: text for name, text in source.items() if given(source, name) is not None} or None
@@ -96,7 +96,7 @@ class Example:
         return base64.b64encode(hashlib.blake2b(words.encode()).digest()[:6]).decode()
 
     def references(self) -> dict[str, Any]:
-        """What a response is scored against and grouped by, and a plain task's source, as far as the example has it."""
+        """The fields that are saved with a response for scoring it, leaving out the absent ones."""
         fields: dict[str, Any] = {"source": self.source, "target": self.target, "knowledge": self.knowledge or None}
         fields["conversation"] = self.conversation
         return {name: value for name, value in fields.items() if value is not None}
@@ -140,7 +140,7 @@ def optional_label(record: Mapping[str, Any], field: str, place: str) -> str | N
 
 
 def _is_whole_dialogue(record: Mapping[str, Any]) -> bool:
-    """Beside a list of turns, `source` says where the dialogue is from, and a number in `turns` how long it is."""
+    """Beside a `dialogue` list, a `source` or a numeric `turns` is only metadata, such as its origin or length."""
     dialogue, turns = given(record, "dialogue"), given(record, "turns")
     if dialogue is None or isinstance(turns, list | tuple):
         return False

@@ -1,4 +1,4 @@
-"""How an example becomes the encoder's input, with a segment for each position."""
+"""A layout turns an example into the encoder's input, and marks which segment each token belongs to."""
 
 import logging
 from collections import Counter
@@ -63,11 +63,11 @@ class Layout(LayoutChanges):
 
     @classmethod
     def of(cls, layout: LayoutChanges | str) -> "Layout":
-        """With the defaults for what is not given."""
+        """A full layout, with the defaults for what is not given."""
         return cls().changed(layout)
 
     def changed(self, changes: LayoutChanges | str | None) -> "Layout":
-        """With the options that `changes` gives. A string gives only the name, and a `Layout` gives everything."""
+        """A copy with `changes` applied. A string sets only the name, and a `Layout` sets every option."""
         if isinstance(changes, Layout):
             return changes
         given: dict[str, Any] = vars(changes) if isinstance(changes, LayoutChanges) else {"name": changes}
@@ -82,7 +82,7 @@ class Layout(LayoutChanges):
 
     def encode(self, examples: Sequence[Example], vocabulary: Vocabulary, start: int, positions: int | None) -> Batch:
         """`start` is the decoder's first input, and `positions` the model's limit. Cuts are counted and logged."""
-        names, cut = self.segments(examples), _Cutter()
+        names, cut = self.segments(examples), _Truncation()
         targets = [example.target or "" for example in examples]
         if self.name == "plain":
             rows = list(self._plain_rows(examples, names, vocabulary.source, cut))
@@ -115,7 +115,7 @@ class Layout(LayoutChanges):
         return batch
 
     def segments(self, examples: Sequence[Example]) -> tuple[str, ...]:
-        """The names that a bias can take. Refuses examples of the wrong kind."""
+        """The names of the segments that can be biased. Refuses examples of the wrong kind."""
         for example in examples:
             if self.name == "plain" and example.turns is not None:
                 raise InputError(
@@ -132,7 +132,7 @@ class Layout(LayoutChanges):
         return "knowledge", "history"
 
     def _plain_rows(
-        self, examples: Sequence[Example], names: tuple[str, ...], vocabulary: Vocabulary, cut: "_Cutter"
+        self, examples: Sequence[Example], names: tuple[str, ...], vocabulary: Vocabulary, cut: "_Truncation"
     ) -> Iterator[Row]:
         sources = [{name: text for name, text in (example.source or {}).items() if text} for example in examples]
         cut.check_characters(vocabulary, examples, [list(source.values()) for source in sources])
@@ -148,7 +148,7 @@ class Layout(LayoutChanges):
             before, after = [UNBIASED] * len(vocabulary.prefix), [UNBIASED] * len(vocabulary.suffix)
             yield vocabulary.wrap(ids), before + segments + after
 
-    def _dialogue_rows(self, examples: Sequence[Example], vocabulary: Vocabulary, cut: "_Cutter") -> Iterator[Row]:
+    def _dialogue_rows(self, examples: Sequence[Example], vocabulary: Vocabulary, cut: "_Truncation") -> Iterator[Row]:
         split = cache(split_speaker)  # A turn is in all the later examples of its conversation.
         histories = [_with_speakers(map(split, example.turns or ())) for example in examples]
         read = [[e.knowledge, *(text for _, text in h[-TURNS:])] for e, h in zip(examples, histories, strict=True)]
@@ -176,18 +176,15 @@ class Layout(LayoutChanges):
 
 
 def _check_length(example: Example, part: str, length: int, positions: int | None, chosen: int | None) -> None:
-    """A model with no limit of `positions` takes a sensible length, or the limit that the user has `chosen`."""
-    if length > (positions or chosen or SEQUENCE_TOKENS):
-        cause = f"attention needs memory with the square of the length, so the limit is {SEQUENCE_TOKENS:,}"
-        remedy = f"set the limit with the layout's `max_{part}_tokens`, which cuts longer ones"
-        if positions:
-            cause, remedy = (
-                f"the model has {positions:,} positions",
-                f"have it cut with the layout's `max_{part}_tokens`",
-            )
-        raise InputError(
-            f"Example {example.id}: its {part} has {length:,} tokens, but {cause}. Shorten it, or {remedy}."
-        )
+    """The limit is the model's `positions`. For a model with none it is the user's `chosen` one, or a default."""
+    if length <= (positions or chosen or SEQUENCE_TOKENS):
+        return
+    cause = f"attention needs memory with the square of the length, so the limit is {SEQUENCE_TOKENS:,}"
+    remedy = f"set the limit with the layout's `max_{part}_tokens`, which cuts longer ones"
+    if positions:
+        cause = f"the model has {positions:,} positions"
+        remedy = f"have it cut with the layout's `max_{part}_tokens`"
+    raise InputError(f"Example {example.id}: its {part} has {length:,} tokens, but {cause}. Shorten it, or {remedy}.")
 
 
 def _with_speakers(turns: Iterable[tuple[int | None, str]]) -> list[tuple[str, str]]:
@@ -198,7 +195,7 @@ def _with_speakers(turns: Iterable[tuple[int | None, str]]) -> list[tuple[str, s
     return tagged
 
 
-class _Cutter:
+class _Truncation:
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
 
@@ -212,7 +209,7 @@ class _Cutter:
         self.counts[f"{UNKNOWN} in inputs"] = check_inputs(vocabulary, inputs)
 
     def longest_first(self, parts: dict[int, list[int]], limit: int | None) -> dict[int, list[int]]:
-        """Shortens a source's segments to `limit` tokens in all. One within its even share of them stays whole."""
+        """Shortens a source's segments to `limit` tokens in all. Those under an even share stay whole."""
         if limit is None or sum(map(len, parts.values())) <= limit:
             return parts
         self.counts["sources"] += 1

@@ -19,16 +19,16 @@ _TRAILER = r"(?:[:;=]-?[DPpOo3]\b|[^\p{L}\p{N}\s]){0,40}+"
 _ANY_MARK = re.compile(f"[{_MARKS};՞]")
 _QUESTION_END = regex.compile(rf"{_QUESTION_MARK}{_TRAILER}(?<![=/&])(?![a-z0-9]|\w+=)")
 _QUESTION = regex.compile(rf"{_QUESTION_MARK}{_TRAILER}$")
-_SLIP = regex.compile(rf"(?V1)[[!-~]--[?!.;{regex.escape(_CLOSERS)}]][!.{regex.escape(_CLOSERS)}]*$")
+_TYPO_AT_END = regex.compile(rf"(?V1)[[!-~]--[?!.;{regex.escape(_CLOSERS)}]][!.{regex.escape(_CLOSERS)}]*$")
 
 
 def split_sentences(text: str) -> list[str]:
-    """For preparing data. Corpora and knowledge are chosen by these sentences, so a new rule would change them."""
+    """Splits text for preparing data. A new rule here would change corpora and Topical-Chat's knowledge."""
     return _split(text, _END)
 
 
 def split_response(text: str) -> list[str]:
-    """For finding questions: a sentence also ends at a question mark that an emoji or any quote follows."""
+    """Splits a response for finding questions. A question mark before an emoji or a quote also ends a sentence."""
     sentences = split_sentences(text)
     if not _ANY_MARK.search(text):
         return sentences
@@ -41,8 +41,10 @@ def is_question(sentence: str) -> bool:
 
 
 def clean_questions(text: str) -> list[str]:
-    """The questions that suit a control code, which leaves out those that end in a typing slip."""
-    return [sentence for sentence in split_sentences(text) if is_question(sentence) and not _SLIP.search(sentence)]
+    """The questions that suit a control code, without those that end in a typo."""
+    return [
+        sentence for sentence in split_sentences(text) if is_question(sentence) and not _TYPO_AT_END.search(sentence)
+    ]
 
 
 def _split(text: str, end_of_sentence: "re.Pattern[str] | regex.Pattern[str]") -> list[str]:

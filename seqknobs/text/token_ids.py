@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 
 
 class TokenizerIds:
-    """For a `tokenizers` tokenizer. Its added tokens that are not among `controls` are read as it reads them."""
+    """Encodes with a `tokenizers` tokenizer. Added tokens that are not among `controls` still get their ids."""
 
     def __init__(self, tokenizer: Tokenizer, controls: Collection[int], unk: int | None) -> None:
         self.tokenizer, self.controls, self.unk = tokenizer, controls, unk
@@ -47,7 +47,7 @@ class TokenizerIds:
 
 
 class SentencePieceIds:
-    """Marian's: a SentencePiece model, given in base64, cuts the text, and the tokenizer only numbers the pieces."""
+    """Encodes for Marian: a SentencePiece model, in base64, splits the text, and the tokenizer numbers the pieces."""
 
     def __init__(self, tokenizer: Tokenizer, controls: Collection[int], unk: int, pieces: str) -> None:
         from sentencepiece import SentencePieceProcessor

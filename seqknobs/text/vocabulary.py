@@ -1,7 +1,8 @@
-"""Text to ids and back.
+"""A model's tokenizer, which turns text into ids and back.
 
 Control tokens are a tokenizer's special tokens. Those that frame a sequence (pad, BOS, EOS, languages and speakers) are
-only ever put in by a layout or an objective, never by a user's text. The others, such as `<mask>`, are markers.
+only ever put in by a layout or an objective, never by a user's text. The others, such as `<mask>`, are called
+markers, and a user's text may hold them under the `plain` layout.
 """
 
 import copy
@@ -53,12 +54,12 @@ class Vocabulary:
         self.suffix: list[int] = wrapped.ids[len(wrapped.ids) - last :]
         added = self.tokenizer.get_added_tokens_decoder()
         self.controls = {n: token.content for n, token in added.items() if token.special or token.content in SPEAKERS}
-        self._ids = self._reader(self.controls)
+        self._ids = self._encoder(self.controls)
         self._frames: set[int] | None = None  # Set by `with_markers`.
         self._source = Vocabulary(**source) if source else None
         self.languages: list[str] = []
         if languages:
-            self._speak(languages)
+            self._set_languages(languages)
 
     @classmethod
     def train(cls, texts: Iterable[str], size: int, sentinels: int = 0) -> "Vocabulary":
@@ -108,7 +109,7 @@ class Vocabulary:
     def with_markers(self, size: int) -> "Vocabulary":
         """A copy that reads markers as their ids and shows them in what it decodes, as the `plain` layout does.
 
-        One that is past the model's `size` tokens stays text: bart-large-cnn's tokenizer has a mask that it lacks.
+        A marker whose id is beyond the model's `size` stays text. bart-large-cnn, for one, has no row for `<mask>`.
         """
         framing = {self.pad, self.eos, self.id_of(self.roles.get("bos_token", "<s>")), *self.wrap([])}
         copied = copy.copy(self)
@@ -117,7 +118,7 @@ class Vocabulary:
             for n, token in self.controls.items()
             if n in framing or n >= size or token in SPEAKERS or _LANGUAGE.fullmatch(token)
         }
-        copied._ids = self._reader(copied._frames)
+        copied._ids = self._encoder(copied._frames)
         copied._source = self._source.with_markers(size) if self._source else None
         return copied
 
@@ -143,12 +144,11 @@ class Vocabulary:
         tokenizer.post_processor = processors.TemplateProcessing(
             [*before, "$A", *after], special_tokens=[(token, self[token]) for token in before + after]
         )
-        description = self.describe()
-        description.update(definition=tokenizer.to_str(), cleans_spaces=False)
-        return Vocabulary(**description)
+        changes: dict[str, Any] = {"definition": tokenizer.to_str(), "cleans_spaces": False}
+        return Vocabulary(**self.describe() | changes)
 
     def with_languages(self, languages: Sequence[str], model: str) -> "Vocabulary":
-        """Refuses to guess: mBART's tokenizer would take English for both, and Marian would write in any language."""
+        """A copy set to `languages`. They are required, as mBART would assume English, and Marian pick any language."""
         codes, form = self._language_codes(), ["TARGET"] if self.pieces else ["SOURCE", "TARGET"]
         if not codes:
             if languages:
@@ -161,11 +161,11 @@ class Vocabulary:
                 f"Choose from {', '.join(sorted(codes))}."
             )
         chosen = copy.copy(self)
-        chosen._speak(languages)
+        chosen._set_languages(languages)
         return chosen
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        """The ids of each text, with none that frames a sequence."""
+        """The ids of each text, without BOS, EOS or other framing tokens."""
         distinct = list(dict.fromkeys(texts))
         ids = dict(zip(distinct, self._ids(distinct), strict=True))
         return [ids[text] for text in texts]
@@ -188,7 +188,7 @@ class Vocabulary:
         if self._ids.unk is None:
             return {}
         distinct = list(dict.fromkeys(texts))
-        # Trying the alphabet first is much faster than encoding every text again. Doubled, each is also inside a word.
+        # Testing each character is much faster than encoding every text again. Doubling it also tests it inside a word.
         alphabet = list(set().union(*distinct))
         encoded = self._ids([character * 2 for character in alphabet])
         doubtful = {character for character, ids in zip(alphabet, encoded, strict=True) if self._ids.unk in ids}
@@ -204,7 +204,7 @@ class Vocabulary:
             for n in range(min(len(ours), len(theirs)))
         )
 
-    def _reader(self, controls: Collection[int]) -> SentencePieceIds | TokenizerIds:
+    def _encoder(self, controls: Collection[int]) -> SentencePieceIds | TokenizerIds:
         if self.pieces:
             return SentencePieceIds(self.tokenizer, controls, self[self.roles["unk_token"]], self.pieces)
         return TokenizerIds(self.tokenizer, controls, self.id_of(self.roles.get("unk_token", "<unk>")))
@@ -216,7 +216,7 @@ class Vocabulary:
         codes = {token: [n] for n, token in self.controls.items() if re.fullmatch("[a-z]{2}_[A-Z]{2}", token)}
         return codes if any([n] in codes.values() for n in self.wrap([])) else {}
 
-    def _speak(self, languages: Sequence[str]) -> None:
+    def _set_languages(self, languages: Sequence[str]) -> None:
         codes, source = self._language_codes(), copy.copy(self.source)
         self.languages, self._source = list(languages), source
         if self.pieces:

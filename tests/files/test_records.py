@@ -3,6 +3,7 @@
 import json
 import os
 import tracemalloc
+from itertools import accumulate
 
 import pyarrow
 import pyarrow.parquet
@@ -88,11 +89,12 @@ def test_responses_are_the_same_however_they_are_saved(tmp_path, records, save):
     assert {run.seed: run.responses for run in runs} == expected
 
 
-@given(st.lists(dialogues, max_size=9), st.sampled_from([None, 1]))
-def test_an_array_is_read_through_a_small_window_with_its_lines(tmp_path, records, indent):
+@given(st.lists(dialogues, max_size=9), st.sampled_from([None, 1]), st.sampled_from([1, 150]))
+def test_an_array_is_read_through_a_small_window_with_its_lines(tmp_path, records, indent, copies):
+    records *= copies
     items = [json.dumps(record, indent=indent) for record in records]
     (path := tmp_path / "a.json").write_text("[\n" + ",\n".join(items) + "]")
-    lines = [2 + sum(item.count("\n") + 1 for item in items[:n]) for n in range(len(items))]
+    lines = accumulate((item.count("\n") + 1 for item in items[:-1]), initial=2) if items else []
     places = [f"{path}, line {line}, item {n}" for n, line in enumerate(lines, 1)]
     assert list(read_records(path, max(map(len, ["{}", *items])))) == list(zip(places, records, strict=True))
 
@@ -110,6 +112,13 @@ def test_a_damaged_array_is_read_as_json_reads_it_or_refused(tmp_path, records, 
             list(read_records(path))
     else:
         assert [record for _, record in read_records(path)] == expected
+
+
+@pytest.mark.parametrize("form", ["{}", "[{}]"])
+def test_json_keeps_its_types_and_the_order_of_its_keys(tmp_path, form):
+    (path := tmp_path / "a.json").write_text(form.format('{"id": "007", "source": {"z": "2024-01-01", "a": "1e3"}}'))
+    (example,) = examples_in(path)
+    assert (example.id, list(example.source.items())) == ("007", [("z", "2024-01-01"), ("a", "1e3")])
 
 
 FINE = b'{"source": "a"}'
