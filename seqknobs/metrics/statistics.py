@@ -73,7 +73,7 @@ def _studentized_range_tail(q: np.ndarray, count: int, freedom: float) -> np.nda
 
 @cache
 def _tukey_curve(count: int, freedom: float) -> Chebyshev:
-    """SciPy's p-value as a function of a root of the t-test's, which is smooth enough to interpolate to about 1e-9.
+    """SciPy's p-value as a function of a root of the t-test's, which is smooth enough to interpolate to about 1e-11.
 
     SciPy takes 10 ms for each value, and a report of 40 settings has about 500.
     """
@@ -84,7 +84,7 @@ def _tukey_curve(count: int, freedom: float) -> Chebyshev:
         return stats.studentized_range.sf(q, count, freedom)
 
     with warnings.catch_warnings(action="ignore", category=integrate.IntegrationWarning):  # Raised where p is 1.
-        return Chebyshev.interpolate(tukey, min(24 + count, 80), domain=[0, 1])
+        return Chebyshev.interpolate(tukey, min(44 + count // 2, 80), domain=[0, 1])
 
 
 def jackknife_variance(left_out: np.ndarray, baseline: np.ndarray) -> float:

@@ -151,7 +151,7 @@ CHAIN = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in rang
         ("guidance: {10:5}", "line 1: YAML reads 10:5 as a number in base 8 or 60"),
         ("seeds: [010]", "line 1: YAML reads 010"),
         ("a: 1\nb: caf\udce9", "line 2: not UTF-8"),
-        ("a: &a [*a]", r"line 1: the alias \*a must come after"),
+        ("a: &a [*a]", "line 1: nested more than 64 levels deep, with aliases expanded"),
         (BOMB, "line 15: more than 100,000 values"),
         (CHAIN, "line 64: nested more than 64"),
         ("- " * 200_000, "line 1: nested more than 64"),
