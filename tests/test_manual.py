@@ -1,20 +1,25 @@
 """The manual's commands and Python snippets, run in order on each page, with tiny models and the sample.
 
-Where a page shows what one prints, that is checked too. Tiny models write other words, so those need real ones.
+Where a page shows what they print, that is checked too. The README's example, the tutorial and the steered summaries
+are checked word for word with the real models, in float32.
 """
 
 import ast
+import inspect
 import json
+import pkgutil
 import re
 import shutil
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
 import yaml
 
 from benchmarks.__main__ import _parser as benchmark_parser
+from seqknobs import Knobs
 from seqknobs.cli.main import run
 from seqknobs.datamodules.splits import Splits
 from seqknobs.files.shipped import ROOT
@@ -26,6 +31,7 @@ DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
 OURS = {"seqknobs": [], "train.py": [], "evaluate.py": ["evaluate"]}
 OTHERS = ("python", "make", "torchrun", "srun", "tensorboard", "jq", "pip")
+REAL_OUTPUTS = [ROOT / "README.md", DOCS / "tutorial.md"]
 MINI = "{layers: 1, width: 16, feed_forward: 32, vocabulary: 400}"
 TRAINER = ["--trainer.accelerator=cpu", "--trainer.devices=1", "--trainer.strategy=auto", "--data.batch_size=2"]
 SMALLER = {
@@ -44,6 +50,7 @@ def blocks(page, *languages):
 def commands(script, folder):
     """What bash would run, after its own expansions."""
     shims = "".join(f'{name}() {{ printf "%s\\0" {name} "$@" "" >&3; }}\n' for name in ("seqknobs", *OTHERS))
+    shims += "source() { :; }\n"
     bash = [shutil.which("bash"), "-euc", f"exec 3>&1\n{shims}{script}"]
     printed = subprocess.run(bash, cwd=folder, env={"PATH": folder}, capture_output=True, text=True, check=True).stdout
     return [line.split("\0") for line in printed.split("\0\0") if line]
@@ -61,11 +68,11 @@ def table_rows(page, heading):
     return [line[2:-2].split(" | ") for line in table[1].splitlines()]
 
 
-def run_command(words):
+def run_command(words, small=True):
     if start := [n for n, word in enumerate(words) if word in OURS]:
         name, *arguments = OURS[words[start[0]]] + words[start[0] + 1 :]
         sweeps = ["--select.limit=2"] * any("tune_" in word for word in arguments)
-        smaller = [] if "--responses" in arguments else SMALLER.get(name, [])
+        smaller = SMALLER.get(name, []) if small and "--responses" not in arguments else []
         run([name, *arguments, *smaller, *sweeps])
     elif words[:3] == ["python", "-m", "benchmarks"]:
         benchmark_parser().parse_args(words[3:])
@@ -90,7 +97,7 @@ def stand_ins(tiny, tmp_path_factory):
     (folder / "CONFIG").write_text(json.dumps({"metrics": ["question_rate"]}))
     links = {
         **dict.fromkeys(("books", "BOOKS"), ROOT / "sample/books"),
-        **dict.fromkeys(("google-t5/t5-small", "facebook/bart-large-cnn"), t5),
+        **dict.fromkeys(("google-t5/t5-small", "google/flan-t5-small", "facebook/bart-large-cnn"), t5),
         "facebook/bart-base": bart,
         "sample": ROOT / "sample",
         "MODEL": trained / "export",
@@ -118,15 +125,51 @@ def test_snippets_run_and_print_what_the_page_shows(page, stand_ins, tmp_path, m
                 capsys.readouterr()
                 run_command(words)
             printed = capsys.readouterr().out
-        elif page.stem not in ("README", "study"):  # Theirs have tests of their own, below.
+        elif page.stem not in ("README", "tutorial", "study"):  # Theirs have tests of their own, below.
             assert frame(code) == frame(printed)
 
 
-def test_the_front_pages_responses_are_those_of_the_page_that_has_their_command():
-    (front,), (shown,) = ([code for _, code in blocks(page, "text")] for page in (PAGES[0], DOCS / "knobs.md"))
-    context, _, rows = frame(front)
-    assert context == frame(shown)[0] and rows
-    assert shown.endswith(front[front.index(rows[0]) :])
+@pytest.mark.parametrize("page", REAL_OUTPUTS, ids=lambda page: page.stem)
+def test_a_real_model_prints_what_the_page_shows(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    found, names = blocks(page, "sh", "python", "text"), {}
+    pairs = [(snippet, shown) for snippet, (language, shown) in pairwise(found) if language == "text"]
+    assert pairs
+    for (language, code), shown in pairs:
+        if language == "python":
+            exec(code, names)
+        else:
+            (words,) = commands(code, tmp_path)
+            run_command(words, small=False)
+        assert capsys.readouterr().out.partition("\nReport: ")[0] == shown
+
+
+def signature(function):
+    """As the API reference writes it: no annotations, and `...` for a default that is an object."""
+    parts = []
+    for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.default is parameter.empty:
+            parts += [name] * (name != "self")
+        else:
+            is_literal = isinstance(parameter.default, str | int | float | tuple | None)
+            parts.append(f"{name}={parameter.default!r}" if is_literal else f"{name}=...")
+    return f"({', '.join(parts)})".replace("'", '"')
+
+
+@pytest.mark.parametrize(
+    "section", (DOCS / "api.md").read_text("utf-8").split("\n## ")[1:], ids=lambda section: section.split("`")[1]
+)
+def test_the_api_reference_has_the_codes_names_and_signatures(section):
+    module = section.split("`")[1]
+    entries = re.findall(r"`([\w.]+)(\(.*?\))?`", "".join(re.findall(r"^\|[^|]*", section, re.MULTILINE)))
+    assert entries
+    for name, shown in entries:
+        owner, _, last = f"{module}.{name}".rpartition(".")
+        if last not in getattr(pkgutil.resolve_name(owner), "__dataclass_fields__", ()):
+            found = pkgutil.resolve_name(f"{module}.{name}")
+            assert (name, shown) == (name, signature(found) if shown or inspect.isroutine(found) else "")
+    if exported := getattr(pkgutil.resolve_name(module), "__all__", None):
+        assert {name.partition(".")[0] for name, _ in entries} == set(exported)
 
 
 def test_a_studys_forecast_is_printed_as_shown():
@@ -162,13 +205,16 @@ def test_the_overlap_of_topical_chats_knowledge_is_as_shown(real_data, monkeypat
     assert f"{float(capsys.readouterr().out):.3f}" in [value for _, value in table_rows(page, "Level | ROUGE-L")]
 
 
-def test_the_steered_summaries_are_as_shown(oracles, monkeypatch, capsys):
-    """Like the oracles' tests, it loads a real model."""
-    page = DOCS / "examples.md"
+def test_the_steered_summaries_are_as_shown(oracles, monkeypatch):
+    """It loads a large model, so it runs only with the oracles' tests. One batch for all biases halves its time."""
+    page, names = DOCS / "examples.md", {}
     monkeypatch.chdir(ROOT)
-    exec(blocks(page, "python")[0][1], {})
-    printed = [ast.literal_eval(line)[0].strip() for line in capsys.readouterr().out.splitlines()]
-    assert printed == [summary for _, summary in table_rows(page, "Bias | Summary")]
+    setup, biases = re.match(r"(.*)for bias in (.*):\n", blocks(page, "python")[0][1], re.DOTALL).groups()
+    exec(setup, names)
+    steerer, trials = names["steerer"], [(Knobs(bias=bias), 0) for bias in ast.literal_eval(biases)]
+    outcomes = steerer.run(names["article"], trials, names["decoding"])
+    summaries = steerer.vocabulary.decode([outcome.ids[0] for outcome in outcomes])
+    assert [text.strip() for text in summaries] == [summary for _, summary in table_rows(page, "Bias | Summary")]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
