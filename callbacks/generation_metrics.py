@@ -3,7 +3,7 @@
 import math
 
 import torch
-from lightning import Callback, Trainer
+from lightning import Callback, LightningModule, Trainer
 
 from seqknobs.callbacks.responses import generate_responses
 from seqknobs.lightning_modules.finetuner import FineTuner, steerer_of
@@ -18,19 +18,19 @@ class GenerationMetrics(Callback):
     def __init__(self, metrics: list[MetricSpec]) -> None:
         self.metrics = [metric(spec) for spec in metrics]
 
-    def setup(self, trainer: Trainer, pl_module: FineTuner, stage: str) -> None:
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if stage != "predict":
-            examples = pl_module.data.examples("test" if stage == "test" else "valid")
+            examples = FineTuner.of(pl_module).data.examples("test" if stage == "test" else "valid")
             check_metrics(self.metrics, available_references(examples, scored=True), "--model.metrics")
             for measured in self.metrics:
                 measured.prepare(str(trainer.strategy.root_device))
 
-    def on_validation_epoch_end(self, trainer: Trainer, pl_module: FineTuner) -> None:
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not trainer.sanity_checking:
-            self._log(trainer, pl_module, "valid", trainer.num_val_batches[0])
+            self._log(trainer, FineTuner.of(pl_module), "valid", trainer.num_val_batches[0])
 
-    def on_test_epoch_end(self, trainer: Trainer, pl_module: FineTuner) -> None:
-        self._log(trainer, pl_module, "test", trainer.num_test_batches[0])
+    def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._log(trainer, FineTuner.of(pl_module), "test", trainer.num_test_batches[0])
 
     def _log(self, trainer: Trainer, module: FineTuner, stage: str, batches: float) -> None:
         # The examples that the loss saw, which `limit_val_batches` may make fewer than the split has.

@@ -2,10 +2,9 @@
 
 import logging
 import math
-from collections.abc import Iterator
 from typing import Any
 
-from lightning import Callback, Trainer
+from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 
 from seqknobs.callbacks.responses import generate_responses
@@ -58,9 +57,9 @@ class CtxAugProbe(Callback):
         self.history: dict[str, list[list[Any]]] = {}
         self.probed_step = -1
 
-    def on_fit_start(self, trainer: Trainer, pl_module: FineTuner) -> None:
-        data = pl_module.data
-        knobs = self.knobs or _default_knobs(pl_module)
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        module = FineTuner.of(pl_module)
+        data, knobs = module.data, self.knobs or _default_knobs(module)
         listed = {m.name: m for m in map(metric, self.metrics or ())}
         if unused := listed.keys() - knobs.keys():
             raise InputError(f"The probe has no knobs for {min(unused)}. Give them under that name in --probe.knobs.")
@@ -71,35 +70,35 @@ class CtxAugProbe(Callback):
             return
         valid = data.examples("valid")
         self.examples = spread(valid, min(math.ceil(self.share * len(valid)), self.max_contexts or len(valid)))
-        self.batch = pl_module.spec.encode(self.examples)
+        self.batch = module.spec.encode(self.examples)
         check_metrics(list(self.settings), available_references(self.examples, scored=True), "--probe.knobs")
         for measured, setting in self.settings.items():
-            measured.prepare(str(pl_module.device))
+            measured.prepare(str(module.device))
             for note in setting.notes(self.batch):
                 log.warning("Probing %s: %s", measured.name, note)
 
-    def on_train_start(self, trainer: Trainer, pl_module: FineTuner) -> None:
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.on_train_batch_end(trainer, pl_module)
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: FineTuner, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         step = trainer.global_step
-        if step in (0, trainer.estimated_stepping_batches) or step == round(
-            self.growth ** round(math.log(step, self.growth))
-        ):
+        power = step and round(self.growth ** round(math.log(step, self.growth)))
+        if step in (power, trainer.estimated_stepping_batches):
             self.on_train_end(trainer, pl_module)
 
-    def on_train_end(self, trainer: Trainer, pl_module: FineTuner) -> None:
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.settings and trainer.global_step > self.probed_step:
             # Nothing is recorded until all is generated, so a run that stops here probes again when it resumes.
-            found = [(history, self._responses(trainer, pl_module, history)) for history in pl_module.active_histories]
+            module = FineTuner.of(pl_module)
+            found = [(history, self._responses(trainer, module, history)) for history in module.active_histories]
             self.probed_step = trainer.global_step
             for history, responses in found if trainer.is_global_zero else ():
                 self._record(trainer, history, responses)
                 self._write(history)
 
-    def on_fit_end(self, trainer: Trainer, pl_module: FineTuner) -> None:
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Writes probe.csv also for a run that was resumed after its last probe."""
-        for history in pl_module.active_histories if trainer.is_global_zero and self.settings else ():
+        for history in FineTuner.of(pl_module).active_histories if trainer.is_global_zero and self.settings else ():
             self._write(history)
 
     def state_dict(self) -> dict[str, Any]:
@@ -108,9 +107,9 @@ class CtxAugProbe(Callback):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         vars(self).update(state_dict)
 
-    def _responses(self, trainer: Trainer, pl_module: FineTuner, history: ValidationHistory) -> list[Responses]:
+    def _responses(self, trainer: Trainer, module: FineTuner, history: ValidationHistory) -> list[Responses]:
         """The responses without knobs, and then those of each setting."""
-        steerer = steerer_of(history.checkpoint().with_decoding(self.decoding), pl_module)
+        steerer = steerer_of(history.checkpoint().with_decoding(self.decoding), module)
         trials = [(knobs, self.seed) for knobs in (Knobs(), *self.settings.values())]
         return generate_responses(trainer, steerer, self.examples, self.batch, trials, self.settings, "Probing")
 
@@ -128,15 +127,13 @@ class CtxAugProbe(Callback):
             if history.board:
                 history.board.add_scalars(f"probe/{measured.name}", {"plain": plain, "ctxaug": ctxaug}, step)
                 history.board.add_scalar(f"probe/{measured.name}_difference", ctxaug - plain, step)
-                history.show(f"probe/{measured.name}_responses", self._samples(responses[0], steered), step)
+                shown = zip(self.examples[:_SHOWN], responses[0].texts, steered.texts, strict=False)
+                samples = ({"context": example.cue, "plain": a, "ctxaug": b} for example, a, b in shown)
+                history.show(f"probe/{measured.name}_responses", samples, step)
 
     def _write(self, history: ValidationHistory) -> None:
         rows = [["step", "metric", "plain", "ctxaug", "difference"], *self.history.get(history.name, ())]
         write_text(history.folder / "probe.csv", "".join(",".join(map(str, row)) + "\n" for row in rows))
-
-    def _samples(self, plain: Responses, steered: Responses) -> Iterator[dict[str, str]]:
-        for example, before, after in zip(self.examples[:_SHOWN], plain.texts, steered.texts, strict=False):
-            yield {"context": example.cue, "plain": before, "ctxaug": after}
 
 
 def _default_knobs(module: FineTuner) -> dict[str, Knobs]:

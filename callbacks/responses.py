@@ -34,10 +34,9 @@ def generate_responses(
     for number in tqdm(range(batch_count(trainer, len(batch), size)), title, delay=2, leave=False, disable=not shown):
         places = own_share(trainer, torch.arange(len(batch)), number, size)
         outcomes = steerer.run(batch[places], trials, decoding, score, progress=False, check=False)
-        each = [
-            zip(steerer.vocabulary.decode(o.ids), map(torch.Tensor.numpy, o.log_probs), strict=True) for o in outcomes
-        ]
-        numbered += zip(places.tolist(), zip(*each, strict=True), strict=True)
+        texts = [steerer.vocabulary.decode(outcome.ids) for outcome in outcomes]
+        for row, place in enumerate(places.tolist()):
+            numbered.append((place, [(t[row], o.log_probs[row].numpy()) for t, o in zip(texts, outcomes, strict=True)]))
         if checkpoints := Checkpoints.of(trainer):
             checkpoints.stop_if_signalled(trainer)
     by_trial = zip(*(pairs for _, pairs in in_order(trainer, numbered)), strict=True)

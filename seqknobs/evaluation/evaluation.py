@@ -64,7 +64,7 @@ class Evaluation:
         layout: Changes to each model's own layout.
         device: By default a GPU if there is one.
         dtype: Only in float32 is a response the same in any batch; bfloat16, and on a CPU int8, are faster.
-        batch_size: Contexts at a time. By default as many as keep the device busy.
+        batch_size: Examples in a batch. By default as many as keep the device busy.
         devices: Processes on each node, as in Lightning: a number, a list of GPUs, or auto for all of them.
         num_nodes: As in Lightning.
         skip_closing_turns: Leave out this many turns at the end of each conversation, which are mostly farewells.

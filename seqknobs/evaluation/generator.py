@@ -1,4 +1,4 @@
-"""Settings and seeds to runs: generating with each model once, and measuring what it wrote."""
+"""Generates the responses of each setting and seed, one model at a time, and measures them."""
 
 import logging
 import platform
@@ -35,17 +35,8 @@ from seqknobs.text.terminal import one_line
 log = logging.getLogger("seqknobs")
 
 _MAPPED_CONTEXTS, _MAPPED_SETTINGS, _LISTED_PHRASES = 3, 8, 20
-_LIBRARIES = (
-    "seqknobs",
-    "torch",
-    "transformers",
-    "tokenizers",
-    "sacrebleu",
-    "sacremoses",
-    "rouge-score",
-    "nltk",
-    "bert-score",
-)
+_METRIC_LIBRARIES = ("sacrebleu", "sacremoses", "torchmetrics", "nltk", "bert-score")
+_LIBRARIES = ("seqknobs", "torch", "transformers", "tokenizers", *_METRIC_LIBRARIES)
 
 
 @dataclass
@@ -61,7 +52,7 @@ class Generator:
     """Holds one model at a time, since a table may compare many large ones."""
 
     model: str | None
-    """That of the settings that name none."""
+    """The model of the settings that do not name their own."""
     layout: LayoutChanges | str | None
     decoding: DecodingChanges
     dtype: torch.dtype
@@ -69,7 +60,7 @@ class Generator:
     shards: Shards
     metrics: list[Metric]
     models: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """What each model that was used is like."""
+    """A description of each model that was used, for settings.json."""
     trained_on: dict[str, str | None] = field(default_factory=dict)
     """`ModelSpec.trained_on` of each model, and of those that the knobs borrow from."""
     _specs: dict[str | None, ModelSpec] = field(default_factory=dict)
@@ -77,15 +68,15 @@ class Generator:
     _digests: dict[str, str] = field(default_factory=dict)
 
     def load(self, settings: Sequence[Setting], examples: list[Example]) -> None:
-        """Loads each model once, and so raises now what a later model or setting would raise after hours."""
+        """Loads each model and tries each setting, so that bad input is refused before any generation."""
         borrowed = []
         for model, group in reversed(_by_model(settings).items()):
             steerer = self._steerer(model)
             segments = steerer.spec.layout.segments(examples)
             for setting in group:
-                with _blaming(setting):
+                with _errors_naming(setting):
                     knobs = setting.knobs.listed(self.questions).drawn(0)
-                    # One phrase tries the encoder as well as a thousand do.
+                    # The longest phrase is enough to check the code.
                     code = knobs.code and replace(knobs.code, phrases=[max(knobs.code.phrases, key=len)])
                     steerer.knob_tables([replace(knobs, code=code)], segments, positions=1)
                 borrowed += _borrowed(knobs, steerer)
@@ -98,7 +89,7 @@ class Generator:
         """Refuses a setting with a knob that acts on none of the examples."""
         batches = {model: self._specs[model].encode(examples) for model in _by_model(settings)}
         for setting in settings:
-            with _blaming(setting):
+            with _errors_naming(setting):
                 setting.knobs.examples_missed(batches[setting.model])
         return Inputs(examples, batches)
 
@@ -153,7 +144,7 @@ class Generator:
                             AttentionMap(name, examples[n], tokens, list(shares), np.stack(list(shares.values()), 1))
                         )
             missed = dict.fromkeys(note for setting in group for note in setting.knobs.notes(batch))
-            found = [*missed, *_unfinished(lengths, steerer.length_limit(decoding))]
+            found = [*missed, *_length_limit_notes(lengths, steerer.length_limit(decoding))]
             for note in found if mapped else ():  # A sweep's candidates are not reported on.
                 log.warning(one_line(note))
             notes += [f"{names[0]}: " * (len(inputs.batches) > 1) + note for note in batch.notes()] + found
@@ -175,7 +166,7 @@ class Generator:
 
 
 def measure(runs: Sequence[Run], metrics: Sequence[Metric], processes: Processes) -> None:
-    """A process takes whole metrics, so that a judge still sees each distinct text once."""
+    """Fills in the runs' tallies. Each metric goes to one process, so that its judge sees each distinct text once."""
     tokenization = tokenization_of(runs)
 
     def tallies(metric: Metric) -> list[np.ndarray]:
@@ -194,14 +185,14 @@ def versions() -> dict[str, str]:
 
 
 @contextmanager
-def _blaming(setting: Setting) -> Iterator[None]:
+def _errors_naming(setting: Setting) -> Iterator[None]:
     try:
         yield
     except InputError as error:
         raise InputError(f"Setting {setting.name}: {error}") from error
 
 
-def _unfinished(lengths: dict[str, list[int]], limit: int) -> list[str]:
+def _length_limit_notes(lengths: dict[str, list[int]], limit: int) -> list[str]:
     """A sentence on the responses that reached the length limit, given the lengths of each setting's."""
     counts = {name: (sum(length >= limit for length in each), len(each)) for name, each in lengths.items()}
     listed = ", ".join(f"{count:,} of {total:,} in {name}" for name, (count, total) in counts.items() if count)

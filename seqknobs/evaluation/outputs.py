@@ -1,4 +1,4 @@
-"""The folders of an evaluation and of a study. One never mixes two runs, and is complete if it has `report.html`."""
+"""The folders of an evaluation and of a study. A folder holds one run, and is complete once it has `report.html`."""
 
 import hashlib
 import json
@@ -52,7 +52,7 @@ def study_folder(out: Path) -> OutputFolder:
 
 @contextmanager
 def reserved(folder: OutputFolder) -> Iterator[None]:
-    """Evaluations into one folder take turns."""
+    """Locks the folder, so that another evaluation into it waits."""
     lock = FileLock(folder.path / ".lock")
     with ExitStack() as held:
         with writing(folder.path):
@@ -78,6 +78,7 @@ def publish(results: Results, chosen: Sequence[Setting], out: Path) -> None:
 
 
 def _unlisted_evaluation(out: Path) -> list[Path]:
+    """The files of an earlier evaluation that left no list of what it wrote."""
     with suppress(InputError):
         settings = read_json(out / "settings.json")
         if isinstance(settings, dict) and "Versions" in settings and {"Models", "Responses"} & settings.keys():
@@ -93,7 +94,7 @@ def _unlisted_study(out: Path) -> list[Path]:
 
 
 def _knobs_file(setting: str) -> str:
-    """Quoting takes nine bytes for a character of some scripts, and a file's name has 255."""
+    """A long name is cut and hashed: a quoted character may take nine bytes, and a file's name at most 255."""
     name = quote(setting, safe="+")
     if len(name) > _LONGEST_NAME:
         name = f"{name[:_LONGEST_NAME]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"

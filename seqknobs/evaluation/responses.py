@@ -1,4 +1,4 @@
-"""Responses: anyone's in, and ours out as JSON Lines."""
+"""Reads any system's responses from a file, and writes ours as JSON Lines."""
 
 import logging
 import re
@@ -23,7 +23,7 @@ from seqknobs.text.examples import (
 )
 
 Line = tuple[str, Mapping[str, Any]]
-"""A record after its place in the file."""
+"""A record's place in the file, for messages, and the record."""
 
 _INPUTS = ("source", "turns", "knowledge", "target")
 _FIELDS = {"response", "setting", "seed", "id", "conversation", *_INPUTS}
@@ -34,7 +34,7 @@ _NAMES_A_SYSTEM = re.compile(
 
 
 def read_responses(path: Path, known: Sequence[Example] | None) -> list[Run]:
-    """`known` examples lend their texts: by id, or in their order to the lines of a setting and seed with no ids."""
+    """`known` examples give the inputs and references. Lines are matched to them by id or, with no ids, in order."""
     groups: dict[tuple[str, int], list[Line]] = {}
     for place, record in read_records(path):
         if optional_text(record, "response", place) is None:
@@ -83,7 +83,7 @@ def _by_id(path: Path, lines: list[Line], ids: list[str], known: Sequence[Exampl
 
 
 def _completed(example: Example, place: str, record: Mapping[str, Any]) -> Example:
-    """With the references that the line has, and with its `source` if there is no data to give the input."""
+    """The example with the line's references, and with the line's `source` if the example has no input."""
     if not (example.turns or example.source or given(record, "turns")) and _has_source(record):
         example = replace(example, source=Example.of({"source": record["source"]}, place).source)
     return replace(
@@ -100,7 +100,7 @@ def _has_source(record: Mapping[str, Any]) -> bool:
 
 
 def _check_one_system(path: Path, lines: list[Line]) -> None:
-    """Refuses a field that tells systems apart: by its name, or as each of its values comes with the same examples."""
+    """Refuses a field that seems to name the system: by its name, or because its values all have the same examples."""
     for field in dict.fromkeys(field for _, record in lines for field in record if field not in _FIELDS):
         groups: dict[str, list[Mapping[str, Any]]] = {}
         for _, record in lines:

@@ -1,4 +1,4 @@
-"""All that an evaluation found, as the report reads it."""
+"""The results of an evaluation, from which the report is written."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -26,7 +26,7 @@ class Run:
 
 
 def tokenization_of(runs: Sequence[Run]) -> Tokenization:
-    """The one that all these runs are measured with."""
+    """The tokenization that all these runs share."""
     lists = {id(run.examples): run.examples for run in runs}.values()
     references = (text for examples in lists for example in examples for text in (example.target, example.knowledge))
     return Tokenization.of(references, (response for run in runs for response in run.responses))
@@ -34,7 +34,7 @@ def tokenization_of(runs: Sequence[Run]) -> Tokenization:
 
 @dataclass
 class AttentionMap:
-    """Where one response looked: cross-attention, averaged over layers and heads and summed within segments."""
+    """One response's cross-attention, averaged over layers and heads and summed within segments."""
 
     setting: str
     example: Example

@@ -15,7 +15,7 @@ Means = Mapping[str, float]
 
 @dataclass(frozen=True)
 class Limit:
-    """What a metric may be.
+    """The bounds that a candidate must keep on one metric.
 
     Args:
         min: The lowest allowed.
@@ -44,7 +44,7 @@ class Selection:
     Args:
         target: The metric to optimise.
         goal: Whether to raise or to lower it. By default, whichever is better for that metric.
-        limits: For other metrics' names, what they must stay within.
+        limits: For other metrics' names, their bounds.
         split: The data to choose on.
         limit: Use only this many of its examples.
         seeds: The seeds to choose with. By default, the evaluation's.
@@ -62,7 +62,7 @@ class Selection:
             check_seeds(self.seeds, "select.seeds")
 
     def with_goal(self, metrics: Sequence[Metric]) -> "Selection":
-        """With the goal of the target, which is one of `metrics`, unless a goal was given."""
+        """A copy whose goal, if none was given, is that of the target, which is one of `metrics`."""
         goal = self.goal or next(metric.goal for metric in metrics if metric.name == self.target)
         if goal is None:
             raise InputError(f"{self.target} is not better high or low in itself. Give `select.goal` as max or min.")

@@ -120,7 +120,7 @@ def _expand(node: Any, path: tuple[Any, ...], paths: Paths) -> list[tuple[Any, l
 
 
 def _lists_choices(items: list[Any], path: tuple[Any, ...]) -> bool:
-    """Where a list is one value, several take a list of lists, or a list that holds null or names of layers."""
+    """Whether a list gives candidates. For a list-valued knob it does if it holds lists, null or names of layers."""
     if path[-1] not in _TAKE_LISTS or path[0] == "bias":
         return True
     return any(item is None or isinstance(item, list | str if path[-1] == "layers" else list) for item in items)

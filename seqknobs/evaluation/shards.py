@@ -1,4 +1,4 @@
-"""Generation in shards, which processes share and which outlast an interruption.
+"""Generation in shards, which are divided among the processes and saved, so that an interrupted run can resume.
 
 A shard's file is named by a hash of all that it depends on, so none can go stale.
 """
@@ -63,7 +63,7 @@ class Shards:
             raise InputError(f"`batch_size` is {self.batch_size}, but must be at least 1.")
 
     def run(self, steerer: Steerer, models: object, batch: Batch, trials: Sequence[Trial]) -> list[Generated]:
-        """As `Steerer.run`, with the model's decoding. `models` stands for its content and that of those it borrows."""
+        """As `Steerer.run`, with the model's decoding. `models` has the hashes of all models that it uses."""
         trials = [(knobs.drawn(seed), seed) for knobs, seed in trials]
         common = digest(models, steerer.device.type, steerer.dtype, steerer.spec.decoding, self.score, self.batch_size)
         shards = list(self._plan(steerer, batch, trials, common))
@@ -89,7 +89,7 @@ class Shards:
         return generated
 
     def _plan(self, steerer: Steerer, batch: Batch, trials: Sequence[Trial], common: str) -> Iterator[_Shard]:
-        # Contexts of like length go together, so that little of a batch is padding.
+        # Contexts of similar length go together, so that little of a batch is padding.
         order = (batch.segments != HIDDEN).sum(1).argsort(descending=True, stable=True)
         size = self.batch_size or steerer.batch_size(batch, len(trials), steerer.spec.decoding)
         size *= 1 if steerer.device.type == "cpu" else _GPU_BATCHES_IN_A_SHARD

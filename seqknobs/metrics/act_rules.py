@@ -79,7 +79,7 @@ _ABOUT_THAT = re.compile(
 )
 _ABOUT_IT = re.compile(rf"(?:it|this)(?:'s|'d be| is| would be| must be) (?:{_DEGREE} )*{_VERDICT}$")
 _JUDGING = re.compile(rf"\b{_VERDICT}|\ba lot\b")
-_SHORT, _MEDIUM = 5, 9  # In words. Past these lengths, a reaction is more and more a statement of its own.
+_SHORT, _MEDIUM = 5, 9  # In words. The longer a sentence, the clearer a reaction it must be to count as feedback.
 
 
 @lru_cache(2**16)

@@ -1,4 +1,4 @@
-"""What a metric is: a few numbers for each response, and a way to turn their sums into one value."""
+"""The interface of metrics: each gives additive statistics for each response, and reduces their sums to a value."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -52,17 +52,17 @@ class Metric(ABC):
 
     name: str
     needs: Literal["target", "knowledge", "target_log_probs"] | None = None
-    """The reference that it reads. It is given only the responses that have one."""
+    """The reference that the metric reads. `measure` gets only the responses that have it."""
     higher_is_better: bool | None = None
-    """None where that depends on what the user is after."""
+    """None if neither direction is better in itself, as for length."""
     counts_attribute: bool = False
-    """Whether it is the rate of an attribute, such as questions, which knobs are there to raise."""
+    """Whether the metric counts an attribute, such as questions. A sweep raises such a metric by default."""
     tokens: TokenKind | None = None
-    """Which tokens of the evaluation's `Tokenization` it counts, for the report to name."""
+    """Which of the tokenizers of `Tokenization` the metric uses. The report's caption names it."""
 
     @property
     def goal(self) -> Literal["max", "min"] | None:
-        """What a sweep does with this metric if it is given no goal. None if it has to be given one."""
+        """A sweep's default goal for this metric. None if the user has to give one."""
         if self.higher_is_better is None:
             return "max" if self.counts_attribute else None
         return "max" if self.higher_is_better else "min"
@@ -73,7 +73,7 @@ class Metric(ABC):
         return self.name
 
     def prepare(self, device: str) -> None:  # noqa: B027
-        """Loads or checks what the metric depends on. Called before generation, so that a fault shows early."""
+        """Loads or checks what the metric depends on. Called before generation, so that errors come early."""
 
     @abstractmethod
     def measure(self, responses: Responses) -> np.ndarray | Sequence[float]:
@@ -84,7 +84,7 @@ class Metric(ABC):
         return float(sums[0] / count)
 
     def tally(self, responses: Responses) -> np.ndarray:
-        """An additive row for each response: 1, then its numbers; or zeros if it lacks the reference."""
+        """The statistics of each response: 1, then its row of `measure`. All zeros if it lacks the reference."""
         references = getattr(responses, self.needs or "texts")
         kept = [n for n, reference in enumerate(references) if reference is not None]
         if not kept:
@@ -109,7 +109,7 @@ class Metric(ABC):
         return np.array([self.reduce(*total) for total in zip(sums, counts.tolist(), strict=True)])
 
     def shares(self, tally: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        """For each group, what the sums of `tally` lose without it."""
+        """For each group, how much the sums of `tally` fall when it is left out."""
         return np.column_stack([np.bincount(groups, column) for column in tally.T])
 
 
@@ -120,11 +120,11 @@ class SetMetric(Metric):
     """
 
     step: float = 0
-    """If its sum is a count, 1. The paired test then allows for a count's noise, even if no group changes the sum."""
+    """1 if the sum is a count. The paired test then assumes at least the variance of a count."""
 
     @abstractmethod
     def shares(self, tally: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        """For each group, its own rows and what the other rows lose without it."""
+        """For each group, the sum of its own rows plus how much the other rows fall when it is left out."""
 
 
 def available_references(examples: Sequence[Example], scored: bool) -> set[str | None]:

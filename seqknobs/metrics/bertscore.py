@@ -15,9 +15,9 @@ _PAIRS_AT_ONCE = 1024
 
 
 class EmbeddingJudge(Judge):
-    """Its verdict has a row for each token: its weight (0 for the tokens that frame a text), then its embedding."""
+    """Its output has a row for each token: its weight (0 for CLS and SEP), then its embedding."""
 
-    # Enough for a split's references to outlast one seed's responses, so that they too are embedded only once.
+    # Enough for a split's references and one seed's responses, so that the references are embedded only once.
     memory_bytes = 2**31
 
     def __init__(self, name: str, layer: int) -> None:
@@ -30,13 +30,13 @@ class EmbeddingJudge(Judge):
         model = self.load_model(AutoModel, f"an encoder of {self.layer} layers or more", num_hidden_layers=self.layer)
         self.model = model.get_encoder() if model.config.is_encoder_decoder else model
         self.tokenizer = self.load_tokenizer()
-        # bert-score asks these for a prefix space at each call, which transformers 5 ignores without a word.
+        # bert-score asks these for a prefix space at each call, which transformers 5 silently ignores.
         if isinstance(self.tokenizer, GPT2Tokenizer | RobertaTokenizer):
             self.tokenizer = self.load_tokenizer(add_prefix_space=True)
 
-    def decide(self, ids: torch.Tensor, mask: torch.Tensor) -> Sequence[torch.Tensor]:
-        frame = [n for n in (self.tokenizer.cls_token_id, self.tokenizer.sep_token_id) if n is not None]
-        weights = torch.isin(ids, ids.new_tensor(frame), invert=True)
+    def predict(self, ids: torch.Tensor, mask: torch.Tensor) -> Sequence[torch.Tensor]:
+        special = [n for n in (self.tokenizer.cls_token_id, self.tokenizer.sep_token_id) if n is not None]
+        weights = torch.isin(ids, ids.new_tensor(special), invert=True)
         rows = torch.cat([weights[..., None], self.model(input_ids=ids, attention_mask=mask)[0]], dim=-1).cpu()
         return [row[:length] for row, length in zip(rows, mask.sum(1).tolist(), strict=True)]
 
@@ -75,8 +75,10 @@ class BertScore(Metric):
         with progress_bar(self.title, len(pairs)) as bar:
             for start in range(0, len(pairs), _PAIRS_AT_ONCE):
                 part = pairs[start : start + _PAIRS_AT_ONCE]
-                verdicts = judge([text for pair in part for text in pair])
-                scores += [_match(ours, theirs) for ours, theirs in zip(verdicts[::2], verdicts[1::2], strict=True)]
+                outputs = judge([text for pair in part for text in pair])
+                scores += [
+                    _match(response, reference) for response, reference in zip(outputs[::2], outputs[1::2], strict=True)
+                ]
                 bar.update(len(part))
         return (np.array(scores) - baseline) / (1 - baseline)
 
@@ -104,16 +106,16 @@ class BertScore(Metric):
         return layer, float(baselines[layer])
 
 
-def _match(ours: np.ndarray, theirs: np.ndarray) -> float:
+def _match(response: np.ndarray, reference: np.ndarray) -> float:
     from bert_score.utils import greedy_cos_idf
 
-    if not (ours[:, 0].any() and theirs[:, 0].any()):
-        return 0.0  # As bert-score has it for an empty text, but without its warning.
+    if not (response[:, 0].any() and reference[:, 0].any()):
+        return 0.0  # bert-score's value for an empty text, without its warning.
     # One pair at a time: in a batch, padding counts as a similarity of 0 and can beat a negative one.
     with torch.autocast("cpu", enabled=False):
-        return greedy_cos_idf(*_as_batch(theirs), *_as_batch(ours))[2].item()
+        return greedy_cos_idf(*_as_batch(reference), *_as_batch(response))[2].item()
 
 
-def _as_batch(verdict: np.ndarray) -> tuple[torch.Tensor, ...]:
-    rows = torch.tensor(verdict)[None]  # A copy, since bert-score normalises in place.
+def _as_batch(output: np.ndarray) -> tuple[torch.Tensor, ...]:
+    rows = torch.tensor(output)[None]  # A copy, since bert-score normalises in place.
     return rows[..., 1:], torch.ones(rows.shape[:2]), rows[..., 0]

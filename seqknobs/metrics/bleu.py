@@ -29,19 +29,19 @@ class CorpusBleu(Metric):
 class Bleu(CorpusBleu, Overlap):
     family = "BLEU"
 
-    def compare(self, ours: Tokens, theirs: Tokens) -> list[int]:
+    def compare(self, response: Tokens, reference: Tokens) -> list[int]:
         matches = [0] * len(_ORDERS)
         for order in _ORDERS:
-            matches[order - 1] = count_shared(ngrams(ours, order), ngrams(theirs, order))
+            matches[order - 1] = count_shared(ngrams(response, order), ngrams(reference, order))
             if not matches[order - 1]:
                 break
-        return _row(ours, len(theirs), matches)
+        return _row(response, len(reference), matches)
 
 
 class SelfBleu(CorpusBleu, SetMetric):
     """BLEU of each response against a fixed number of the others, since the value grows with that number.
 
-    A row ends with the matches of each order that the other responses owe to this one alone.
+    A row ends with the n-gram matches of each order that the other responses would lose without this one.
     """
 
     title = "Self-BLEU"
@@ -54,7 +54,7 @@ class SelfBleu(CorpusBleu, SetMetric):
 
     def measure(self, responses: Responses) -> np.ndarray:
         tokens = [responses.tokenization.bleu_tokens(text) for text in responses.texts]
-        # One more than needed: a member leaves itself out of the pool, and any other response leaves out the last.
+        # One more than needed: a response in the pool leaves itself out, and any other response leaves out the last.
         drawn = shuffled(responses.texts)[: self.references + 1]
         pool = {n: _count_ngrams(tokens[n]) for n in drawn}
         lengths = Counter(len(tokens[n]) for n in drawn)
@@ -65,8 +65,8 @@ class SelfBleu(CorpusBleu, SetMetric):
         top_three = {ngram: sorted([*found, _NOBODY, _NOBODY], reverse=True)[:3] for ngram, found in holders.items()}
         owed = [[0] * len(_ORDERS) for _ in tokens]
 
-        def row(ours: Tokens, left_out: int) -> list[int]:
-            counts, matches = _count_ngrams(ours), [0] * len(_ORDERS)
+        def row(response: Tokens, left_out: int) -> list[int]:
+            counts, matches = _count_ngrams(response), [0] * len(_ORDERS)
             for ngram in counts.keys() & top_three.keys():
                 first, second, third = top_three[ngram]
                 if first[1] == left_out:
@@ -77,19 +77,19 @@ class SelfBleu(CorpusBleu, SetMetric):
                 matches[len(ngram) - 1] += matched
                 if matched > second[0]:
                     owed[first[1]][len(ngram) - 1] += matched - second[0]
-            length, gone = len(ours), len(tokens[left_out])
+            length, gone = len(response), len(tokens[left_out])
             gaps = [(abs(other - length), other) for other, count in lengths.items() if count > 1 or other != gone]
-            return _row(ours, min(gaps, default=(0, 0))[1], matches)
+            return _row(response, min(gaps, default=(0, 0))[1], matches)
 
-        rows = [row(ours, n if n in pool else drawn[-1]) for n, ours in enumerate(tokens)]
+        rows = [row(response, n if n in pool else drawn[-1]) for n, response in enumerate(tokens)]
         numbers = np.hstack([rows, owed], dtype=float)
-        if len(tokens) > len(drawn):  # Another response would take a member's place, and be owed as much on average.
+        if len(tokens) > len(drawn):  # Another response would join the pool, and give as many matches on average.
             numbers[drawn, _COLUMNS:] -= numbers[drawn, _COLUMNS:].mean(0)
         return numbers
 
     def shares(self, tally: np.ndarray, groups: np.ndarray) -> np.ndarray:
         shares, matches = Metric.shares(self, tally, groups), slice(3, 3 + len(_ORDERS))
-        # A match between two responses of one group is counted twice, which errs towards no mark.
+        # A match between two responses of one group is counted twice, which makes the paired test conservative.
         shares[:, matches] = np.minimum(shares[:, matches] + shares[:, 1 + _COLUMNS :], tally[:, matches].sum(0))
         return shares
 

@@ -12,7 +12,7 @@ from seqknobs.metrics.judge import Judge
 
 
 class ClassifierJudge(Judge):
-    """Its verdict is the probability of each label."""
+    """Its output is the probability of each label."""
 
     def load(self) -> None:
         from transformers import AutoModelForSequenceClassification
@@ -23,10 +23,10 @@ class ClassifierJudge(Judge):
         self.exclusive = config.num_labels > 1 and config.problem_type != "multi_label_classification"
 
     def batch_size(self, tokens: int, longest: int) -> int:
-        # A decoder finds a text's last token by the padding, so one that has no padding token cannot take a batch.
+        # A decoder-only classifier needs a padding token to find each text's last token in a batch.
         return 1 if self.model.config.pad_token_id is None else super().batch_size(tokens, longest)
 
-    def decide(self, ids: torch.Tensor, mask: torch.Tensor) -> Sequence[torch.Tensor]:
+    def predict(self, ids: torch.Tensor, mask: torch.Tensor) -> Sequence[torch.Tensor]:
         logits = self.model(input_ids=ids, attention_mask=mask).logits
         return (logits.softmax(-1) if self.exclusive else logits.sigmoid()).cpu().unbind()
 
@@ -44,13 +44,13 @@ class ClassifierJudge(Judge):
 
     def probabilities(self, texts: Sequence[str], label: str) -> np.ndarray:
         index = self.index(label)
-        return np.array([verdict[index] for verdict in self(texts)])
+        return np.array([output[index] for output in self(texts)])
 
     def assigns(self, texts: Sequence[str], label: str) -> np.ndarray:
         if not self.exclusive:
             return self.probabilities(texts, label) > 0.5
         index = self.index(label)
-        return np.array([verdict.argmax() == index for verdict in self(texts)])
+        return np.array([output.argmax() == index for output in self(texts)])
 
 
 class Classifier(Metric):
@@ -76,5 +76,5 @@ class Classifier(Metric):
     def measure(self, responses: Responses) -> np.ndarray:
         judge = ClassifierJudge.shared(self.model)
         scores = (judge.assigns if self.report == "share" else judge.probabilities)(responses.texts, self.label)
-        # A classifier must say something of an empty text: the sentiment judge calls it positive.
+        # An empty response scores 0. The sentiment classifier would call it positive.
         return scores * [bool(text.strip()) for text in responses.texts]

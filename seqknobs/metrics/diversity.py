@@ -7,7 +7,7 @@ from seqknobs.metrics.tokens import Tokens, composed, moses_tokens, ngrams, word
 
 
 class UniqueRate(SetMetric):
-    """A response's row is its share of its text, and then a number that stands for the text."""
+    """A response's row is 1 over the number of copies of its text, and then an id of the text."""
 
     name = "unique_rate"
     title = "Unique"
@@ -20,7 +20,7 @@ class UniqueRate(SetMetric):
         return np.column_stack([1 / np.bincount(texts)[texts], texts])
 
     def shares(self, tally: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        """A text is lost only with a group that has all its copies."""
+        """Leaving out a group removes a distinct text only if the group has all its copies."""
         texts = tally[:, 2].astype(int)
         some_group = np.zeros(texts.max() + 1, int)
         some_group[texts] = groups

@@ -1,4 +1,4 @@
-"""Hugging Face models as judges: loaded once, shared between metrics, and asked once about each text."""
+"""Judges: the Hugging Face models that metrics use. Each is loaded once, and caches its output for each text."""
 
 from abc import ABC, abstractmethod
 from collections import OrderedDict
@@ -16,11 +16,11 @@ from seqknobs.errors import InputError
 from seqknobs.model.linear import Linear
 
 _CPU_BATCH_TOKENS, _ACCELERATOR_BATCH_TOKENS = 1024, 8192
-_ENTRY_BYTES = 256  # What Python spends on one remembered verdict, beyond its text and numbers.
+_ENTRY_BYTES = 256  # What Python spends on one cached output, beyond its text and numbers.
 
 
 class Judge(ABC):
-    """Gives an array, the verdict, for each text."""
+    """Call it on texts to get an array of outputs for each. The cache holds at most `memory_bytes`."""
 
     memory_bytes = 2**26
     model: Any
@@ -28,9 +28,9 @@ class Judge(ABC):
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self._verdicts: OrderedDict[str, np.ndarray] = OrderedDict()
+        self._cache: OrderedDict[str, np.ndarray] = OrderedDict()
         self._bytes = 0
-        # Loading draws random weights for any part that a checkpoint lacks, and a training run may be under way.
+        # Loading may initialise weights at random, which must not change a training run's random numbers.
         with quiet_transformers(), torch.random.fork_rng(devices=[]), torch.inference_mode(False):
             try:
                 self.load()
@@ -50,8 +50,8 @@ class Judge(ABC):
         """Sets `model` and `tokenizer`."""
 
     @abstractmethod
-    def decide(self, ids: torch.Tensor, mask: torch.Tensor) -> Sequence[torch.Tensor]:
-        """The verdicts for a batch that is padded on the right."""
+    def predict(self, ids: torch.Tensor, mask: torch.Tensor) -> Sequence[torch.Tensor]:
+        """The outputs for a batch that is padded on the right."""
 
     def load_model(self, auto_class: Any, kind: str, **config: Any) -> Any:
         model, report = auto_class.from_pretrained(
@@ -76,7 +76,7 @@ class Judge(ABC):
         positions = getattr(self.model.config, "max_position_embeddings", 0)
         if self.tokenizer.model_max_length <= positions:
             return self.tokenizer.model_max_length
-        # RoBERTa and its kin count two positions that no token can take.
+        # RoBERTa-like models reserve two of their positions.
         return positions - 2 if positions > 0 else 512
 
     def encode(self, texts: list[str]) -> list[list[int]]:
@@ -84,22 +84,22 @@ class Judge(ABC):
 
     def __call__(self, texts: Sequence[str]) -> list[np.ndarray]:
         texts = [text.strip() for text in texts]
-        for text, verdict in self._judge(sorted({text for text in texts if text not in self._verdicts})):
-            self._verdicts[text] = verdict
-            self._bytes += _size(text, verdict)
-        verdicts = [self._verdicts[text] for text in texts]
+        for text, output in self._run(sorted({text for text in texts if text not in self._cache})):
+            self._cache[text] = output
+            self._bytes += _size(text, output)
+        outputs = [self._cache[text] for text in texts]
         for text in texts:
-            self._verdicts.move_to_end(text)
+            self._cache.move_to_end(text)
         while self._bytes > self.memory_bytes:
-            self._bytes -= _size(*self._verdicts.popitem(last=False))
-        return verdicts
+            self._bytes -= _size(*self._cache.popitem(last=False))
+        return outputs
 
-    def _judge(self, texts: list[str]) -> Iterator[tuple[str, np.ndarray]]:
+    def _run(self, texts: list[str]) -> Iterator[tuple[str, np.ndarray]]:
         if not texts:
             return
         device, padding = self.model.device, getattr(self.model.config, "pad_token_id", None)
         budget = _CPU_BATCH_TOKENS if device.type == "cpu" else _ACCELERATOR_BATCH_TOKENS
-        # A tokenizer that adds no control tokens makes nothing of an empty text.
+        # An empty text has no tokens if the tokenizer adds no special ones.
         encoded = (ids or [self.tokenizer.eos_token_id or 0] for ids in self.encode(texts))
         queue = sorted(zip(texts, encoded, strict=True), key=lambda entry: len(entry[1]))
         with progress_bar(self.name, len(queue)) as bar:
@@ -110,9 +110,9 @@ class Judge(ABC):
                 ids = pad_sequence(rows, batch_first=True, padding_value=padding or 0).to(device)
                 mask = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True).to(device)
                 with torch.inference_mode(), torch.autocast(device.type, enabled=False):
-                    verdicts = self.decide(ids, mask)
-                for (text, _), verdict in zip(batch, verdicts, strict=True):
-                    yield text, verdict.cpu().numpy().copy()  # A view would keep its whole batch alive.
+                    outputs = self.predict(ids, mask)
+                for (text, _), output in zip(batch, outputs, strict=True):
+                    yield text, output.cpu().numpy().copy()  # A view would keep its whole batch alive.
                 bar.update(len(batch))
 
     def batch_size(self, tokens: int, longest: int) -> int:
@@ -120,9 +120,9 @@ class Judge(ABC):
 
 
 def progress_bar(title: str, texts: int) -> tqdm:
-    """Shows only on a terminal, and only once the wait is long enough to notice."""
+    """A bar that shows only on a terminal, and only after two seconds."""
     return tqdm(desc=title, total=texts, unit="text", delay=2, leave=False, disable=None)
 
 
-def _size(text: str, verdict: np.ndarray) -> int:
-    return _ENTRY_BYTES + len(text) + verdict.nbytes
+def _size(text: str, output: np.ndarray) -> int:
+    return _ENTRY_BYTES + len(text) + output.nbytes

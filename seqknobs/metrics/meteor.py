@@ -1,4 +1,4 @@
-"""METEOR with NLTK's alignment and constants, looking up each word's stem and synonyms only once."""
+"""METEOR with NLTK's alignment and constants. It is faster than NLTK's, since it caches stems and synonyms."""
 
 from collections.abc import Callable, Iterable
 from functools import cache, lru_cache
@@ -22,10 +22,10 @@ class Meteor(Overlap):
     def prepare(self, device: str) -> None:
         _wordnet()
 
-    def compare(self, ours: Tokens, theirs: Tokens) -> float:
-        _wordnet()  # Equal texts never reach the synonyms, and would hide that WordNet is missing.
-        left, right = (dict(enumerate(map(_caseless, side))) for side in (ours, theirs))
-        weighted_length = _ALPHA * len(theirs) + (1 - _ALPHA) * len(ours)
+    def compare(self, response: Tokens, reference: Tokens) -> float:
+        _wordnet()  # Raises if WordNet is missing, even for texts that need no synonyms.
+        left, right = (dict(enumerate(map(_caseless, side))) for side in (response, reference))
+        weighted_length = _ALPHA * len(reference) + (1 - _ALPHA) * len(response)
         matches = _take_matches(left, right, _itself)
         # NLTK looks for synonyms among the stems, not the words.
         left, right = ({n: _stem(word) for n, word in side.items()} for side in (left, right))
@@ -37,16 +37,18 @@ class Meteor(Overlap):
         return (1 - _GAMMA * (chunks / len(matches)) ** _BETA) * len(matches) / weighted_length
 
 
-def _take_matches(ours: Unmatched, theirs: Unmatched, equals: Callable[[str], Iterable[str]]) -> set[tuple[int, int]]:
-    """From the end, pairs each of our words with the last of theirs that fits, and removes both."""
+def _take_matches(
+    response: Unmatched, reference: Unmatched, equals: Callable[[str], Iterable[str]]
+) -> set[tuple[int, int]]:
+    """From the end, pairs each response word with the last reference word that matches, and removes both."""
     places: dict[str, list[int]] = {}
-    for there, word in theirs.items():
+    for there, word in reference.items():
         places.setdefault(word, []).append(there)
     matches = set()
-    for here, word in reversed(list(ours.items())):
+    for here, word in reversed(list(response.items())):
         if fitting := [places[other][-1] for other in equals(word) if places.get(other)]:
-            matches.add((here, places[theirs.pop(max(fitting))].pop()))
-            del ours[here]
+            matches.add((here, places[reference.pop(max(fitting))].pop()))
+            del response[here]
     return matches
 
 

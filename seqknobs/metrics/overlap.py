@@ -1,4 +1,4 @@
-"""Word overlap with the human response (r) or the knowledge (k): unigram F1 and ROUGE."""
+"""Word overlap with the human response (r) or the knowledge (k): unigram F1, and a faster ROUGE than rouge-score's."""
 
 from abc import abstractmethod
 from collections import Counter
@@ -32,14 +32,14 @@ class Overlap(Metric):
         return tokenization.bleu_tokens(text) if self.tokens == "bleu" else tokenization.rouge_tokens(text)
 
     @abstractmethod
-    def compare(self, ours: Tokens, theirs: Tokens) -> float | Sequence[float]: ...
+    def compare(self, response: Tokens, reference: Tokens) -> float | Sequence[float]: ...
 
 
 class Rouge1(Overlap):
     family = "ROUGE-1"
 
-    def compare(self, ours: Tokens, theirs: Tokens) -> float:
-        return _f_measure(count_shared(ours, theirs), ours, theirs)
+    def compare(self, response: Tokens, reference: Tokens) -> float:
+        return _f_measure(count_shared(response, reference), response, reference)
 
 
 class F1(Rouge1):
@@ -55,27 +55,27 @@ class F1(Rouge1):
 class RougeL(Overlap):
     family = "ROUGE-L"
 
-    def compare(self, ours: Tokens, theirs: Tokens) -> float:
-        return _f_measure(_longest_common_subsequence(ours, theirs), ours, theirs)
+    def compare(self, response: Tokens, reference: Tokens) -> float:
+        return _f_measure(_longest_common_subsequence(response, reference), response, reference)
 
 
-def count_shared(ours: Iterable[Hashable], theirs: Iterable[Hashable]) -> int:
+def count_shared(response: Iterable[Hashable], reference: Iterable[Hashable]) -> int:
     """The size of the intersection of two multisets."""
-    left, right = Counter(ours), Counter(theirs)
+    left, right = Counter(response), Counter(reference)
     return sum([min(left[item], right[item]) for item in left.keys() & right.keys()])
 
 
-def _f_measure(matches: int, ours: Sequence[str], theirs: Sequence[str]) -> float:
-    return 2 * matches / (len(ours) + len(theirs)) if matches else 0.0
+def _f_measure(matches: int, response: Sequence[str], reference: Sequence[str]) -> float:
+    return 2 * matches / (len(response) + len(reference)) if matches else 0.0
 
 
-def _longest_common_subsequence(ours: Tokens, theirs: Tokens) -> int:
-    """Its length. One integer holds a row of the usual table, with a zero bit wherever the row steps up."""
+def _longest_common_subsequence(response: Tokens, reference: Tokens) -> int:
+    """The LCS's length, bit-parallel: one integer holds a row of the usual table, with a 0 where the row rises."""
     places: dict[str, int] = {}
-    for place, word in enumerate(theirs):
+    for place, word in enumerate(reference):
         places[word] = places.get(word, 0) | 1 << place
-    row = ones = (1 << len(theirs)) - 1
-    for word in ours:
+    row = ones = (1 << len(reference)) - 1
+    for word in response:
         matched = row & places.get(word, 0)
         row = ((row + matched) | (row - matched)) & ones
-    return len(theirs) - row.bit_count()
+    return len(reference) - row.bit_count()

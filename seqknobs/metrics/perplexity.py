@@ -26,7 +26,7 @@ class TargetPerplexity(Metric):
 
 
 class LanguageModelJudge(Judge):
-    """Its verdict is the mean negative log-probability of a text's tokens."""
+    """Its output is the mean negative log-probability of a text's tokens."""
 
     def load(self) -> None:
         from transformers import AutoModelForCausalLM
@@ -45,7 +45,7 @@ class LanguageModelJudge(Judge):
         encoded = self.tokenizer(texts, add_special_tokens=False, truncation=True, max_length=self.max_tokens - 1)
         return [[self.start, *ids] for ids in encoded["input_ids"]]
 
-    def decide(self, ids: torch.Tensor, mask: torch.Tensor) -> Sequence[torch.Tensor]:
+    def predict(self, ids: torch.Tensor, mask: torch.Tensor) -> Sequence[torch.Tensor]:
         logits = self.model(input_ids=ids, attention_mask=mask, use_cache=False).logits
         losses = -logits.log_softmax(-1)[:, :-1].gather(-1, ids[:, 1:, None])[..., 0]
         return ((losses * mask[:, 1:]).sum(1) / mask[:, 1:].sum(1).clamp(min=1)).cpu().unbind()
@@ -54,7 +54,7 @@ class LanguageModelJudge(Judge):
 class Perplexity(Metric):
     """The mean over responses of the perplexity under `model`, a hub name or a folder.
 
-    Empty responses are left out. If all are empty, the value is that of a blind guess: the size of the vocabulary.
+    Empty responses are left out. If all are empty, the value is that of a uniform guess: the size of the vocabulary.
     """
 
     higher_is_better = False

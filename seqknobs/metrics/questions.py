@@ -22,13 +22,13 @@ class SentenceCount(Metric):
     per_response: bool
 
     @abstractmethod
-    def fits(self, sentences: list[str]) -> np.ndarray | Sequence[bool]: ...
+    def matches(self, sentences: list[str]) -> np.ndarray | Sequence[bool]: ...
 
     def measure(self, responses: Responses) -> np.ndarray:
         split = [split_response(text) for text in responses.texts]
-        owners = np.repeat(np.arange(len(split)), [len(sentences) for sentences in split])
-        fitting = self.fits([sentence for sentences in split for sentence in sentences])
-        counts = np.bincount(owners, weights=fitting, minlength=len(split))
+        response_of = np.repeat(np.arange(len(split)), [len(sentences) for sentences in split])
+        matching = self.matches([sentence for sentences in split for sentence in sentences])
+        counts = np.bincount(response_of, weights=matching, minlength=len(split))
         return counts if self.per_response else counts > 0
 
 
@@ -38,7 +38,7 @@ class Questions(SentenceCount):
         self.name = "questions_per_response" if per_response else "question_rate"
         self.title = "Questions/response" if per_response else "Questions"
 
-    def fits(self, sentences: list[str]) -> list[bool]:
+    def matches(self, sentences: list[str]) -> list[bool]:
         return [is_question(sentence) for sentence in sentences]
 
 
@@ -63,7 +63,7 @@ class DialogueAct(SentenceCount):
         if self.model is not None:
             ClassifierJudge.shared(self.model).prepare(device, self.labels)
 
-    def fits(self, sentences: list[str]) -> np.ndarray | list[bool]:
+    def matches(self, sentences: list[str]) -> np.ndarray | list[bool]:
         if self.model is None:
             return [dialogue_act(sentence) == self.act for sentence in sentences]
         judge = ClassifierJudge.shared(self.model)

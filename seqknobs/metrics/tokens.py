@@ -14,7 +14,7 @@ Tokens = tuple[str, ...]
 TokenKind = Literal["bleu", "rouge"]
 BleuTokenizer = Literal["13a", "zh", "char"]
 
-_REMEMBERED = 2**16
+_CACHE_SIZE = 2**16
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ーｰ\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
 _LETTERS = rf"[[\p{{L}}\p{{N}}]--{_UNSPACED}][[\p{{L}}\p{{N}}\p{{M}}\p{{Join_Control}}]--{_UNSPACED}]*"
 _CHARACTER = rf"[{_UNSPACED}&&[\p{{L}}\p{{N}}]]\p{{M}}*"
@@ -29,7 +29,7 @@ _IS_ENGLISH = re.compile(
     "|but|be|been|by|at|or|would|about|like|know"
 ).fullmatch
 _MOST_FOREIGN, _MOST_UNSPACED = 0.01, 0.1
-"""The shares of references up to which they still count as English, and as written with spaces."""
+"""The largest shares of foreign references, and of those without spaces, that leave the tokenizers unchanged."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Tokenization:
 
     @classmethod
     def of(cls, references: Iterable[str | None], responses: Iterable[str]) -> "Tokenization":
-        """The responses decide only if there are no references, so that adding a setting changes no other's score."""
+        """Chooses from the references, so that adding a setting changes no score. With none, from the responses."""
         texts = set(filter(None, references)) or set(filter(None, responses))
         kinds = Counter(_kind(text) for text in texts if not text.isascii())
         unspaced = kinds["zh"] + kinds["char"]
@@ -67,13 +67,13 @@ def caseless(text: str) -> str:
     return composed(composed(text).casefold().replace("i\u0307", "i"))
 
 
-@lru_cache(_REMEMBERED)
+@lru_cache(_CACHE_SIZE)
 def words(text: str) -> Tokens:
     """Without case or punctuation. An emoji is a word, as is each character of a script with no spaces."""
     return tuple(_WORD.findall(caseless(text).replace("’", "'")))
 
 
-@lru_cache(_REMEMBERED)
+@lru_cache(_CACHE_SIZE)
 def moses_tokens(text: str) -> Tokens:
     """By Moses's rules for English, which keep case and punctuation. A hyphen within a word is a token too."""
     return tuple(_moses().tokenize(composed(text), aggressive_dash_splits=True, escape=False))
@@ -95,25 +95,25 @@ def _kind(text: str) -> Literal["english", "foreign", "zh", "char"]:
     return "zh" if all(map(_IS_HAN, unspaced)) else "char"
 
 
-@lru_cache(_REMEMBERED)
+@lru_cache(_CACHE_SIZE)
 def _rouge_tokens(text: str, english: bool) -> Tokens:
-    """A text that has none of these tokens, such as an emoji alone, still matches itself."""
+    """Falls back to `words` for a text with no such tokens, such as an emoji alone, so that it matches itself."""
     found = _ASCII_WORD.findall(composed(text).lower()) if english else _UNICODE_WORD.findall(caseless(text))
     return tuple(found) or words(text)
 
 
-@lru_cache(_REMEMBERED)
+@lru_cache(_CACHE_SIZE)
 def _bleu_tokens(text: str, tokenizer: BleuTokenizer) -> Tokens:
     text = composed(text).rstrip()
     if tokenizer != "13a":
         return tuple(_sacrebleu(tokenizer)(text).split())
-    return tuple([token for piece in text.split(" ") for token in _piece_tokens(piece)])
+    return tuple([token for chunk in text.split(" ") for token in _chunk_tokens(chunk)])
 
 
-@lru_cache(_REMEMBERED)
-def _piece_tokens(piece: str) -> list[str]:
-    # No rule of this tokenizer looks past a space, so it need only see each spelling once.
-    return _sacrebleu("13a")(piece).split()
+@lru_cache(_CACHE_SIZE)
+def _chunk_tokens(chunk: str) -> list[str]:
+    # No rule of this tokenizer looks past a space, so its output can be cached for each chunk.
+    return _sacrebleu("13a")(chunk).split()
 
 
 @cache

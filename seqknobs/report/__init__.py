@@ -1,4 +1,4 @@
-"""Reports: `tables`, `formats`, `figures` and `page` serve any report, `study*` a study's, the rest an evaluation's."""
+"""Reports. `tables`, `formats`, `figures` and `page` serve any report, and the other modules an evaluation's."""
 
 from seqknobs.report.evaluation import write_report
 from seqknobs.report.formats import csv_text

@@ -38,7 +38,7 @@ class Comparison:
     low: float = math.nan
     high: float = math.nan
     settings: int = 1
-    """How many were tested over seeds."""
+    """The number of settings that were tested over seeds."""
 
     def marks(self, alpha: float) -> str:
         # Tukey's pooled variance is too small if some settings hardly vary, so the t-test allows for their number too.
@@ -111,7 +111,7 @@ def _compare_metric(metric: Metric, settings: dict[str, list[Run]], pairing: Pai
     }
     scored = {name: np.array([tally[:, 0] > 0 for tally in tallies[name]]) for name in settings}
     paired = [name for name in others if tallies[name] and tallies[baseline]]
-    # A test over seeds is blind to the choice of examples, so it would credit their difference to the setting.
+    # A test over seeds needs the same examples on both sides, or it would credit their difference to the setting.
     alike = [name for name in paired if np.array_equal(scored[name].any(0), scored[baseline].any(0))]
     tukey = dict(zip(alike, tukey_hsd([values[name] for name in alike], values[baseline]), strict=True))
     if isinstance(metric, SetMetric):

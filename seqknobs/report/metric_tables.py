@@ -23,7 +23,7 @@ def counted(counts: Iterable[int], noun: str) -> str:
 
 
 def extent(results: Results) -> tuple[str, str]:
-    """How many seeds and examples stand behind a value, in words."""
+    """The numbers of seeds and of examples, in words."""
     counts = [len(runs) for runs in runs_by_setting(results).values()]
     seeds = counted(counts, "seed") if max(counts) > 1 else "one run"
     return seeds, counted((len(run.examples) for run in results.runs), "example")
@@ -37,7 +37,7 @@ def summary(results: Results) -> str:
         means = [mean_and_sd(seed_values(metric, runs))[0] for runs in settings.values()]
         columns.append([Number(mean, number_spec(means)) for mean in means])
     header = ["setting", *(metric.name for metric in results.metrics)]
-    table = plain_text(Table("", header, list(zip(settings, *columns, strict=True)), turned_header="metric"))
+    table = plain_text(Table("", header, list(zip(settings, *columns, strict=True)), transposed_header="metric"))
     return "\n\n".join(filter(None, [table, "\n".join(map(one_line, results.notes))]))
 
 
@@ -78,7 +78,7 @@ def metrics_table(results: Results, comparisons: Comparisons) -> Table:
         ["Setting", *map(heading, results.metrics)],
         list(zip(settings, *columns, strict=True)),
         csv_header=["setting", *comparisons],
-        turned_header="Metric",
+        transposed_header="Metric",
     )
 
 

@@ -24,7 +24,7 @@ class Number:
 
     @property
     def spread(self) -> str:
-        """Nothing for one run, or for runs that agree."""
+        """The standard deviation as text. It is empty for one run, or for runs that agree."""
         return "" if not self.sd or math.isnan(self.sd) else f"± {self.sd:{self.spec.lstrip('+')}}"
 
 
@@ -50,7 +50,7 @@ class Table:
     label_columns: int = 1
     """How many leading columns name a row. They are set flush left, and repeated in each block."""
     csv_header: Sequence[str] | None = None
-    turned_header: str | None = None
+    transposed_header: str | None = None
     """If set, a short, wide table is shown with rows and columns swapped, and this heads its first column."""
     csv_table: "Table | None" = None
     """If set, the CSV holds this instead: the same values, laid out for a program to read."""
@@ -61,9 +61,9 @@ class Table:
         columns = len(self.header) - labels
         if columns <= _BLOCK_COLUMNS:
             return [self]
-        if self.turned_header and len(self.rows) <= _BLOCK_COLUMNS:
+        if self.transposed_header and len(self.rows) <= _BLOCK_COLUMNS:
             header, *rows = zip(self.header, *self.rows, strict=True)
-            return [Table(self.caption, [self.turned_header, *header[1:]], rows)]
+            return [Table(self.caption, [self.transposed_header, *header[1:]], rows)]
         width = math.ceil(columns / math.ceil(columns / _BLOCK_COLUMNS))
         return [
             replace(

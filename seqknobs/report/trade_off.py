@@ -101,7 +101,7 @@ def _draw_panel(axes: "Axes", shown: Sequence[tuple[str, Point]], control: str, 
 
 
 def _place_labels(labels: Sequence[str], centres: np.ndarray, panel: np.ndarray) -> list[tuple[np.ndarray, bool]]:
-    """For each label, the nearest offset in points that covers no marker or label, and whether it needs a leader."""
+    """For each label, the nearest offset in points that covers no marker or label, and whether it needs a line."""
     around = [(1, 1), (-1, 1), (1, -1), (-1, -1), (0, 1), (0, -1), (1, 0), (-1, 0)]
     gaps = np.repeat([1.5, 3.5, 8, 14, 21, 30, 40], len(around))[:, None]
     directions = np.tile(around, (len(gaps) // len(around), 1))
@@ -113,7 +113,7 @@ def _place_labels(labels: Sequence[str], centres: np.ndarray, panel: np.ndarray)
         spots = centre + offsets
         covered = np.clip(half + halves - abs(spots[:, None] - taken), 0, None).prod(2).sum(1)
         outside = np.clip(abs(spots - panel / 2) + half - panel / 2, 0, None).sum(1)
-        # Without a leader, a label belongs to whichever marker it is closest to.
+        # Without a line to its marker, a label is read as that of the closest one.
         distances = np.linalg.norm(np.clip(abs(spots[:, None] - centres) - half, 0, None), axis=2)
         ambiguous = (distances < 6).sum(1) > 1
         best = int(np.argmin(10 * covered + 100 * outside + 12 * ambiguous + gaps[:, 0]))

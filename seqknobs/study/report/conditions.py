@@ -56,12 +56,12 @@ def conditions(results: StudyResults) -> list[Condition]:
 
 
 def attributes(results: StudyResults) -> list[str]:
-    """Those that were steered, or all of them if no model got that far."""
+    """The attributes that were steered, or all of them if no model got that far."""
     return [name for name in ATTRIBUTES if any(name in model.values for model in results.models)] or list(ATTRIBUTES)
 
 
 def best_encoder_gain(validations: list[dict[str, float]]) -> float:
-    """That of the checkpoint with the lowest loss, which is the one that is fine-tuned."""
+    """The encoder gain of the checkpoint with the lowest loss, which is the one that is fine-tuned."""
     return min(validations, key=lambda row: row["loss"])["encoder_gain"] if validations else math.nan
 
 
@@ -69,13 +69,13 @@ def encoder_mark(model: Trained) -> str:
     return NO_ENCODER if model.uses_encoder is False else ""
 
 
-def decoded(model: Trained, setting: str, metric: str) -> list[float]:
+def seed_values(model: Trained, setting: str, metric: str) -> list[float]:
     """The value with each decoding seed."""
     return model.values.get(setting, {}).get(metric, []) if model.failure is None else []
 
 
 def effect(model: Trained, attribute: str) -> Effect:
-    plain, steered = (decoded(model, setting, ATTRIBUTES[attribute]) for setting in (PLAIN, attribute))
+    plain, steered = (seed_values(model, setting, ATTRIBUTES[attribute]) for setting in (PLAIN, attribute))
     default, ctxaug = (100 * mean_and_sd(values)[0] for values in (plain, steered))
     return Effect(default, ctxaug - default, t_test(steered, plain))
 
@@ -86,9 +86,9 @@ def seed_level(results: StudyResults) -> float:
 
 
 def is_significant(results: StudyResults, effects: Sequence[Effect]) -> bool:
-    """The paper's rule, p < alpha for every trained seed, if they move one way and chance would rarely do that.
+    """The paper's rule, p < alpha for every trained seed, with all seeds moving the same way.
 
-    Chance takes k seeds below a level with that level to the power of k, in each of the table's conditions.
+    The level is lowered if need be: by chance, k seeds all fall below it with probability level^k, in each condition.
     """
     if not effects:
         return False

@@ -67,4 +67,4 @@ QUALITY = {
 }
 """Table 5: for each metric and condition, the mean and the standard deviation."""
 PAPERS_OWN = {"length": "length_moses", "dist_1": "dist_1_moses"}
-"""The paper counts other tokens than these metrics of ours do. A study that asks for one also gets the paper's."""
+"""For each of these metrics, its variant on the paper's tokens, which a study measures too."""

@@ -57,7 +57,7 @@ def _write_figures(results: StudyResults, folder: Path) -> dict[str, str]:
     def write(name: str, draw: Callable[..., None], shown: list[Condition], **options: object) -> None:
         if shown:
             figures[name] = write_figure(partial(draw, conditions=shown, **options), folder, name)
-        else:  # One that an earlier run drew would pass for a result of this one.
+        else:  # An earlier run's figure would be taken for this run's.
             (folder / f"{name}.pdf").unlink(missing_ok=True)
 
     for suffix, public in (("", True), ("-mini", False)):

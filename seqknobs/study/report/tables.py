@@ -15,11 +15,11 @@ from seqknobs.study.report.conditions import (
     attributes,
     best_encoder_gain,
     conditions,
-    decoded,
     effect,
     encoder_mark,
     is_significant,
     seed_level,
+    seed_values,
 )
 from seqknobs.study.results import ATTRIBUTES, PLAIN, StudyResults, Trained
 from seqknobs.text.terminal import one_line
@@ -138,7 +138,7 @@ def quality_table(results: StudyResults) -> Table:
     csv_rows: list[list[Cell]] = []
     for condition in conditions(results):
         ours = [
-            _mean([mean_and_sd(decoded(model, PLAIN, name))[0] for model in condition.finished], spec)
+            _mean([mean_and_sd(seed_values(model, PLAIN, name))[0] for model in condition.finished], spec)
             for name, spec in specs.items()
         ]
         rows.append([condition.label, condition.seeds, *ours])
@@ -163,7 +163,7 @@ def quality_by_seed_table(results: StudyResults) -> Table:
     csv_rows: list[list[Cell]] = []
     for condition in conditions(results):
         for model in condition.finished:
-            cells = [_mean(decoded(model, PLAIN, name), spec) for name, spec in specs.items()]
+            cells = [_mean(seed_values(model, PLAIN, name), spec) for name, spec in specs.items()]
             rows.append([condition.title + encoder_mark(model), str(model.seed), *cells])
             csv_rows.append([condition.name, str(model.seed), *cells])
     caption = "Each model's metrics with no knob: mean ± sample standard deviation over decoding seeds."
@@ -175,7 +175,7 @@ def _plain_metrics(results: StudyResults) -> dict[str, str]:
     """Each metric's number format, with the paper's metrics first."""
     measured = dict.fromkeys(name for model in results.models for name in model.values.get(PLAIN, ()))
     return {
-        name: number_spec(value for model in results.models for value in decoded(model, PLAIN, name))
+        name: number_spec(value for model in results.models for value in seed_values(model, PLAIN, name))
         for name in dict.fromkeys([*kew2023.QUALITY, *measured])
         if name in measured
     }
@@ -217,4 +217,4 @@ def models_table(results: StudyResults) -> Table:
 
 
 def _rate(model: Trained, setting: str, attribute: str) -> Number:
-    return _mean([100 * value for value in decoded(model, setting, ATTRIBUTES[attribute])], ".1f")
+    return _mean([100 * value for value in seed_values(model, setting, ATTRIBUTES[attribute])], ".1f")
