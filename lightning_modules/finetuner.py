@@ -8,6 +8,7 @@ from functools import cache, cached_property
 from itertools import chain
 
 import torch
+from lightning import Callback
 
 from seqknobs.checkpoints import storage
 from seqknobs.checkpoints.checkpoint import Checkpoint, ModelSpec
@@ -19,6 +20,7 @@ from seqknobs.errors import InputError
 from seqknobs.generation.steerer import Steerer
 from seqknobs.lightning_modules.optimizer import OptimizerConfig
 from seqknobs.lightning_modules.seq2seq import Seq2SeqModule, load_start
+from seqknobs.metrics import MetricSpec
 from seqknobs.model.variant import Variant
 from seqknobs.steering.knobs import Knobs
 from seqknobs.text.batch import Batch
@@ -44,6 +46,7 @@ class FineTuner(Seq2SeqModule):
         seed: int = 0,
         members: list[Member] | None = None,
         cuda_graph: bool | None = None,
+        metrics: list[MetricSpec] | None = None,
     ) -> None:
         """Fine-tunes an encoder-decoder. The optimizer's defaults are those of both papers.
 
@@ -64,6 +67,8 @@ class FineTuner(Seq2SeqModule):
             members: Several models to train side by side.
             cuda_graph: On one GPU, replay each whole step as a CUDA graph, with batches padded to one shape. By
                 default only for dialogue, whose inputs have one length anyway.
+            metrics: Measured on generated responses at each validation and in `test`, and logged as valid/NAME or
+                test/NAME.
         """
         super().__init__(
             OptimizerConfig(learning_rate, warmup_steps, weight_decay, gradient_clip),
@@ -71,7 +76,7 @@ class FineTuner(Seq2SeqModule):
             members,
             cuda_graph is not False,
         )
-        self.pads_any_layout = bool(cuda_graph)
+        self.pads_any_layout, self.metrics = bool(cuda_graph), metrics
         self.mini, self.variant, self.dropout = mini, variant, dropout
         self.layout, self.knobs, self.decoding, self.seed = layout, knobs, decoding, seed
 
@@ -82,6 +87,13 @@ class FineTuner(Seq2SeqModule):
     @property
     def uses_graph(self) -> bool:
         return super().uses_graph and (self.pads_any_layout or self.spec.layout.name != "plain")
+
+    def configure_callbacks(self) -> list[Callback]:
+        from seqknobs.callbacks.generation_metrics import GenerationMetrics  # It imports this module.
+
+        callbacks = super().configure_callbacks()
+        # Lightning puts it in the place of one that the trainer has from an earlier call.
+        return [*callbacks, GenerationMetrics(self.metrics)] if self.metrics else callbacks
 
     def initial_checkpoint(self, stage: str, pretrained: str | None) -> Checkpoint:
         if stage != "fit":

@@ -85,7 +85,7 @@ def worth_compiling(steps: float, models: int) -> bool:
 class CompiledLayers:
     """Compiles a model's layers for its training steps. Layers of one kind share their compiled code.
 
-    `options` are those of `torch.compile`.
+    `options` are those of `graphs.compiled`.
     """
 
     def __init__(self, model: nn.Module, **options: Any) -> None:
@@ -108,10 +108,10 @@ class CompiledLayers:
         return self.fallback.attempt(partial(self._compiled_forward, *arguments), partial(Layer.forward, *arguments))
 
     def _compiled_forward(self, *arguments: Any) -> Tensor:
-        self.compiled = self.compiled or torch.compile(Layer.forward, **self.options)
+        self.compiled = self.compiled or graphs.compiled(Layer.forward, **self.options)
         with (
-            # A study has several shapes in one process, and a layer is too small for DDP to gain by splitting it.
-            torch._dynamo.config.patch(recompile_limit=64, optimize_ddp=False),
+            # A layer is too small for DDP to gain by splitting it.
+            torch._dynamo.config.patch(optimize_ddp=False),
             # A failure to compile the backward pass has to show now, while the layer can still run eagerly.
             torch._functorch.config.patch(force_non_lazy_backward_lowering=True),
         ):

@@ -96,7 +96,7 @@ class Seq2SeqModule(LightningModule):
         return {}
 
     def configure_callbacks(self) -> list[Callback]:
-        from seqknobs.callbacks.required import prepare
+        from seqknobs.callbacks.required import prepare  # The callbacks import this module.
 
         return prepare(self.trainer)
 

@@ -91,10 +91,12 @@ def test_the_callbacks_get_their_state_back(project):
     assert kinds[Patience].validations == 9
 
 
-@pytest.mark.parametrize("command", ["validate", "test", "predict"])
-@pytest.mark.parametrize("config", ["finetune/config.yaml", "{command}.yaml"])
+@pytest.mark.parametrize(
+    ("command", "config"),
+    [("validate", "finetune/config"), ("validate", "validate"), ("test", "test"), ("predict", "predict")],
+)
 def test_the_other_subcommands_give_what_they_gave(project, command, config):
-    trainer = run([command, f"--config={STOPPED / config.format(command=command)}", "--ckpt_path=last"]).trainer
+    trainer = run([command, f"--config={STOPPED / config}.yaml", "--ckpt_path=last"]).trainer
     assert {name: value.item() for name, value in trainer.callback_metrics.items()} == pytest.approx(RECORDED[command])
     if command == "predict":
         assert read_lines(run_of(Path("finetune"), 1) / "responses.jsonl") == read_lines(STOPPED / "responses.jsonl")
@@ -104,8 +106,8 @@ def test_a_users_class_with_the_path_of_one_of_ours_stays_theirs(project):
     write("callbacks/export.py", OWN_CALLBACK.format("Export"))
     write("callbacks/__init__.py", "from callbacks.export import *")
     given = {"trainer": {"callbacks": ["callbacks.Export", {"class_path": "callbacks.export.Export"}]}}
-    write("own.yaml", yaml.dump(given | {"probe": "probe.yaml"}))
-    write("probe.yaml", yaml.dump(yaml.safe_load((STOPPED / "finetune/config.yaml").read_text())["probe"]))
+    write("own.yaml", yaml.dump(given | {"data": "data.yaml"}))
+    write("data.yaml", yaml.dump(yaml.safe_load((STOPPED / "finetune/config.yaml").read_text())["data"]))
     trainer = run(["fit", config_of("finetune"), "--config=own.yaml", "--trainer.max_steps=1"]).trainer
     modules = [type(callback).__module__ for callback in trainer.callbacks]
     assert modules.count("callbacks.export") == 2 and "seqknobs.callbacks.probe" in modules

@@ -37,7 +37,7 @@ OWNERS = {
         "procs": [_SubprocessScriptLauncher],
     },
     "lightning_modules/folders.py": {
-        "_version": [loggers.TensorBoardLogger, loggers.CSVLogger],
+        "_version": ["lightning.fabric.loggers.tensorboard", "lightning.fabric.loggers.csv_logs"],
         "_save_dir": [loggers.WandbLogger],
         "_wandb_init": [loggers.WandbLogger],
     },
