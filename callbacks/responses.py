@@ -40,4 +40,4 @@ def generate_responses(
         if checkpoints := Checkpoints.of(trainer):
             checkpoints.stop_if_signalled(trainer)
     by_trial = zip(*(pairs for _, pairs in in_order(trainer, numbered)), strict=True)
-    return [Responses.to(examples, *zip(*pairs, strict=True)) for pairs in by_trial]
+    return [Responses.to(examples, [text for text, _ in pairs], [scores for _, scores in pairs]) for pairs in by_trial]

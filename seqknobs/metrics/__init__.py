@@ -58,7 +58,7 @@ NAMES = tuple(_BY_NAME)
 
 
 def metric(spec: MetricSpec) -> Metric:
-    """A class may be ours, the user's or torchmetrics'. `ROUGEScore/rouge2_recall` names one of several outputs."""
+    """Builds a metric. `ROUGEScore/rouge2_recall`, or `output` in `init_args`, picks one of torchmetrics' outputs."""
     if isinstance(spec, Metric):
         return spec
     if isinstance(spec, str) and spec in NAMES:
@@ -79,8 +79,9 @@ def metric(spec: MetricSpec) -> Metric:
             f"No metric is called {path!r}. The names are: {', '.join(NAMES)}; "
             "and the classes of torchmetrics.text, such as CHRFScore."
         )
-    own = usable_arguments(kind, {key: value for key, value in arguments.items() if key != "name"}, output)
-    return TextMetric(_instantiate(kind, own), output, arguments.get("name"))
+    own = dict(arguments)
+    name, output = own.pop("name", None), str(own.pop("output", output))
+    return TextMetric(_instantiate(kind, usable_arguments(kind, own, output)), output, name)
 
 
 def _instantiate(kind: type, arguments: dict[str, Any]) -> Any:

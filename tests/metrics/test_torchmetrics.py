@@ -157,6 +157,7 @@ def test_options_and_outputs(path, arguments, name, pick):
         ({"class_path": "EditDistance", "init_args": {"reduction": "none"}}, "one value"),
         ({"class_path": "CHRFScore", "init_args": {"betta": 1}}, "betta"),
         ({"class_path": "CHRFScore", "init_args": {"beta": -1}}, "beta"),
+        ({"class_path": "ROUGEScore", "init_args": {"output": "rouge2_f"}}, "rouge2_fmeasure"),
         ({"name": "CHRFScore"}, "class_path"),
         ("ROUGEScore/rouge1_f", "rouge1_fmeasure"),
         ("torchmetrics.MeanSquaredError", "cannot measure a list of responses"),
