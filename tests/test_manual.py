@@ -109,7 +109,11 @@ def stand_ins(tiny, tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh", "python")], ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if blocks(page, "sh", "python") and page.stem != "tutorial"],  # It gets its real model.
+    ids=lambda page: page.stem,
+)
 def test_snippets_run_and_print_what_the_page_shows(page, stand_ins, tmp_path, monkeypatch, request, capsys):
     if "table3" in "".join(code for _, code in blocks(page, "sh")):
         request.getfixturevalue("real_data")  # which brings WordNet
@@ -125,7 +129,7 @@ def test_snippets_run_and_print_what_the_page_shows(page, stand_ins, tmp_path, m
                 capsys.readouterr()
                 run_command(words)
             printed = capsys.readouterr().out
-        elif page.stem not in ("README", "tutorial", "study"):  # Theirs have tests of their own, below.
+        elif page.stem not in ("README", "study"):  # Theirs have tests of their own, below.
             assert frame(code) == frame(printed)
 
 
@@ -149,7 +153,7 @@ def signature(function):
     parts = []
     for name, parameter in inspect.signature(function).parameters.items():
         if parameter.default is parameter.empty:
-            parts += [name] * (name != "self")
+            parts += [f"**{name}" if parameter.kind is parameter.VAR_KEYWORD else name] * (name != "self")
         else:
             is_literal = isinstance(parameter.default, str | int | float | tuple | None)
             parts.append(f"{name}={parameter.default!r}" if is_literal else f"{name}=...")
