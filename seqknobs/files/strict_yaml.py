@@ -38,7 +38,7 @@ def load_yaml(text: str, origin: str, parent: str = "") -> Any:
     for event in yaml.parse(text, _Loader):  # Deep nesting would overflow the stack of `yaml.compose`.
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if depth > NESTING:
-            _refuse(origin, event.start_mark.line, _TOO_DEEP)
+            _refuse(origin, event.start_mark.line, _TOO_DEEP)  # type: ignore[union-attr]
     for number, (node, role, depth) in enumerate(_walk(yaml.compose(text, _Loader), parent)):
         line = max(line, node.start_mark.line)  # An alias's value is on an earlier line than the alias.
         if depth > NESTING:

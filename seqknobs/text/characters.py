@@ -81,7 +81,7 @@ def _with_tokens(definition: str, tokens: Collection[str]) -> str:
 
 def _extend_sentencepiece(side: dict[str, Any], parts: Collection[str]) -> set[str]:
     """Adds the characters of `parts` to one side's SentencePiece model, and returns the pieces that need an id."""
-    from sentencepiece.sentencepiece_model_pb2 import ModelProto
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
     model = ModelProto.FromString(base64.b64decode(side["pieces"]))
     known = {piece.piece for piece in model.pieces if piece.type != piece.UNKNOWN}
