@@ -60,7 +60,7 @@ class FineTuner(Seq2SeqModule):
             warmup_steps: Optimizer steps of linear warm-up; below 1, their share of the run.
             weight_decay: AdamW's weight decay.
             gradient_clip: The largest norm of a model's gradient; 0 for no limit.
-            dropout: Reindices all of the model's dropout rates.
+            dropout: Replaces all of the model's dropout rates.
             knobs: How `predict` steers. Training is never steered.
             decoding: Changes to the model's own decoding. `fit` saves the result with the model, and `predict` uses it.
             seed: The seed of `predict`'s sampling.

@@ -8,7 +8,7 @@ from seqknobs.checkpoints.mini import MiniBart
 from seqknobs.datamodules.objectives import Objective, objective
 from seqknobs.errors import InputError
 from seqknobs.evaluation.checks import check_seeds
-from seqknobs.metrics import Metric
+from seqknobs.metrics import MetricSpec
 from seqknobs.text.layout import Layout, LayoutName
 
 
@@ -107,7 +107,7 @@ class Testing:
     limit: int | None = None
     seeds: list[int] = field(default_factory=lambda: [0, 1, 2, 3, 4])
     decoding: Decoding = Decoding()
-    metrics: list[str | Metric] = field(default_factory=list)
+    metrics: list[MetricSpec] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
