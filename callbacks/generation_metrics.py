@@ -10,6 +10,7 @@ from seqknobs.lightning_modules.finetuner import FineTuner, steerer_of
 from seqknobs.metrics import MetricSpec, metric
 from seqknobs.metrics.base import available_references, check_metrics
 from seqknobs.steering.knobs import Knobs
+from seqknobs.text.batch import Batch
 
 
 class GenerationMetrics(Callback):
@@ -19,6 +20,7 @@ class GenerationMetrics(Callback):
         self.metrics = [metric(spec) for spec in metrics]
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._batch: Batch | None = None
         if stage != "predict":
             examples = FineTuner.of(pl_module).data.examples("test" if stage == "test" else "valid")
             check_metrics(self.metrics, available_references(examples, scored=True), "--model.metrics")
@@ -35,7 +37,8 @@ class GenerationMetrics(Callback):
     def _log(self, trainer: Trainer, module: FineTuner, stage: str, batches: float) -> None:
         # The examples that the loss saw, which `limit_val_batches` may make fewer than the split has.
         examples = module.data.examples(stage)[: int(batches) * module.data.batch_size * trainer.world_size]
-        batch, trials = module.spec.encode(examples), [(Knobs(), module.seed)]
+        batch = self._batch = self._batch or module.spec.encode(examples)
+        trials = [(Knobs(), module.seed)]
         values = torch.full((len(self.metrics), len(module.members)), math.nan)
         for member in range(len(module.members)):
             checkpoint = module.checkpoint(member)

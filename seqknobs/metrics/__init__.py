@@ -32,7 +32,7 @@ __all__ = [
     "metric",
 ]
 
-MetricSpec = str | Metric | dict[str, Any]
+MetricSpec = str | dict[str, Any] | Metric
 """A metric, its name, its class's dotted path, or a dict of that `class_path` and its `init_args`."""
 
 _sentiment = partial(Classifier, "distilbert/distilbert-base-uncased-finetuned-sst-2-english", "POSITIVE")
@@ -55,6 +55,8 @@ _BUILDERS: list[Callable[[], Metric]] = [
 ]
 _BY_NAME = {build().name: build for build in _BUILDERS}
 NAMES = tuple(_BY_NAME)
+_CLASSES = {kind.__name__: kind for kind in (BertScore, Classifier, DialogueAct, Perplexity, SelfBleu)}
+"""Our classes that a `class_path` may name without their module."""
 
 
 def metric(spec: MetricSpec) -> Metric:
@@ -68,7 +70,7 @@ def metric(spec: MetricSpec) -> Metric:
     if not isinstance(path, str) or not isinstance(arguments, dict) or given.keys() - {"class_path", "init_args"}:
         raise InputError(f"A metric is a name or {{class_path: ..., init_args: {{...}}}}, but one is {spec!r:.200}.")
     path, _, output = path.partition("/")
-    kind = import_class(path) if "." in path else None
+    kind = import_class(path) if "." in path else _CLASSES.get(path) if given is spec else None
     if isinstance(kind, type) and issubclass(kind, Metric):
         return _instantiate(kind, arguments)
 
@@ -80,7 +82,7 @@ def metric(spec: MetricSpec) -> Metric:
             "and the classes of torchmetrics.text, such as CHRFScore."
         )
     own = dict(arguments)
-    name, output = own.pop("name", None), str(own.pop("output", output))
+    name, output = str(own.pop("name", "")), str(own.pop("output", output))
     return TextMetric(_instantiate(kind, usable_arguments(kind, own, output)), output, name)
 
 
@@ -91,6 +93,5 @@ def _instantiate(kind: type, arguments: dict[str, Any]) -> Any:
         return parser.instantiate(parser.parse_object({"init_args": arguments} if arguments else {})).init_args
     except (ArgumentError, TypeError, ValueError, ImportError) as error:
         cause = str(bad_input_in(error) or error).rstrip(".")
-        raise InputError(
-            f"Cannot make {kind.__name__}: {cause}. Arguments go in {{class_path: ..., init_args: ...}}."
-        ) from error
+        hint = "" if arguments else " Arguments go in {class_path: ..., init_args: ...}."
+        raise InputError(f"Cannot make {kind.__name__}: {cause}.{hint}") from error
