@@ -16,6 +16,7 @@ SECTIONS = {
     "search": "generation",
     "small": "generation",
     "int8": "generation",
+    "perplexity": "quantization",
     "uneven": "generation",
     "knobs": "costs",
     "scaling": "costs",

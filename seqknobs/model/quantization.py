@@ -43,6 +43,9 @@ def sample_inputs(model: Transformer, names: Iterable[str]) -> dict[str, Tensor]
 class Int8Linear(nn.Module):
     def __init__(self, linear: nn.Linear, sample: Tensor) -> None:
         super().__init__()
+        # After GELU, most inputs are just below 0. Rounding them all to 0 would shift the output, so we centre them.
+        centre = sample.median(0).values
+        sample, bias = sample - centre, nn.functional.linear(centre, linear.weight, linear.bias)
         # The floors keep a channel that is quiet in the sample from being blown up.
         sizes, weight_sizes = sample.square().mean(0).sqrt(), torch.linalg.vector_norm(linear.weight, dim=0)
         factors = ((sizes + 0.3 * sizes.mean() + 1e-12) / (weight_sizes + 0.1 * weight_sizes.mean() + 1e-12)).sqrt()
@@ -50,16 +53,16 @@ class Int8Linear(nn.Module):
         weight, scales, sums = map(torch.cat, zip(*parts, strict=True))
         self.packed, self.scales = onednn.pack(weight), scales / _LEVELS
         self.correction, self.zeros = -_ZERO * sums * self.scales, torch.zeros(len(scales), dtype=torch.int64)
-        self.smoothing, self.offset = 1 / factors, None if linear.bias is None else linear.bias.detach()
+        self.smoothing, self.shift, self.offset = 1 / factors, -centre / factors, bias
         self.rounder = torch.full_like(factors, _ROUNDER + _ZERO)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x * self.smoothing
+        x = torch.addcmul(self.shift, x, self.smoothing)
         largest = torch.maximum(x.amax(-1, keepdim=True), x.amin(-1, keepdim=True).neg_()).clamp_(min=1e-30)
         # Four times as fast as rounding and casting.
         levels = torch.addcmul(self.rounder, x, largest.reciprocal(), value=_LEVELS, out=x).view(torch.int32).byte()
         y = onednn.int8_linear(levels, self.packed, self.scales, self.zeros, self.correction)
-        return y.mul_(largest) if self.offset is None else torch.addcmul(self.offset, y, largest, out=y)
+        return torch.addcmul(self.offset, y, largest, out=y)
 
 
 def _quantized(weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:

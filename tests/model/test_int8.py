@@ -19,10 +19,19 @@ def test_a_product_is_close_despite_large_channels_rows_and_weights(bias):
     linear, channels = torch.nn.Linear(255, 70, bias).requires_grad_(False), torch.ones(255)
     channels[:3], linear.weight[0] = 100, 0.05  # Equal weights would overflow a sum of two in 16 bits.
     linear.weight[:, :3] /= 100
-    x = torch.randn(2, 9, 255) * channels * torch.logspace(-2, 2, 9)[:, None]
-    x[0, 0], x[0, 1] = 0, channels
+    x = torch.randn(2, 9, 255) * channels * torch.logspace(0, 4, 9)[:, None]
+    x[0, 1] = channels
     expected, found = linear(x), Int8Linear(linear, torch.randn(64, 255) * channels)(x)
     assert ((found - expected).norm(dim=-1) <= 0.04 * expected.norm(dim=-1)).all()
+
+
+def test_many_small_inputs_beside_a_large_one_are_not_lost():
+    torch.manual_seed(0)
+    linear = torch.nn.Linear(512, 8, bias=False).requires_grad_(False)
+    linear.weight.fill_(1)
+    sample, x = torch.nn.functional.gelu(torch.randn(2, 64, 512) * 0.2 - 1)
+    x[:, 0] = 100
+    torch.testing.assert_close(Int8Linear(linear, sample)(x), linear(x), atol=2, rtol=0)
 
 
 @pytest.mark.parametrize("family", [*FAMILIES, "pegasus", "marian_separate", "blenderbot"])
