@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 
-_PID_VARIABLE = "SEQKNOBS_PID_VARIABLE_RANK_PID"
+_PID_VARIABLE = "SEQKNOBS_FIRST_RANK_PID"
 _SECONDS_TO_SAVE = 20
 
 
