@@ -3,9 +3,10 @@
 import logging
 import shutil
 from pathlib import Path
+from typing import Any
 
 import lightning
-from lightning import Trainer
+from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 from seqknobs.checkpoints import storage
@@ -16,18 +17,18 @@ from seqknobs.lightning_modules.seq2seq import Seq2SeqModule
 LAST, BEST = Path("checkpoints", "last.ckpt"), Path("checkpoints", "best.ckpt")
 
 
-class BestModels:
-    """Saves each model's `best.ckpt`, for the callback that owns it."""
+class BestModels(Callback):
+    """Saves each model's `best.ckpt`. It is the base of `Checkpoints`, and of `Export` for a trainer without that."""
 
     def __init__(self) -> None:
-        self.paths: dict[str, str] = {}
+        self.best: dict[str, str] = {}
         """The path of each model's `best.ckpt`, by the model's name."""
 
-    def start(self, trainer: Trainer) -> None:
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """A resumed run copies the earlier run's `best.ckpt`, so that its own folder is complete."""
-        self.folder = run_folder(trainer)
+        self.module, self.folder = Seq2SeqModule.of(pl_module), run_folder(trainer)
         _redirect_model_checkpoints(trainer, (self.folder / BEST.parent).resolve())
-        earlier, self.paths = self.paths, {}
+        earlier, self.best = self.best, {}
         for name, stored in earlier.items():
             moved = Path(trainer.ckpt_path or "").parent.parent / name / BEST
             if source := next(filter(Path.is_file, (Path(stored), moved.resolve())), None):
@@ -36,11 +37,11 @@ class BestModels:
                     with atomic(path) as new:
                         shutil.copyfile(source, new)
 
-    def update(self, trainer: Trainer, module: Seq2SeqModule) -> None:
-        """After a validation, saves each model whose loss is its lowest so far."""
-        for history in module.active_histories:
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Saves each model whose loss is its lowest so far."""
+        for history in self.module.active_histories if is_fitting(trainer) else ():
             losses = [validation["loss"] for validation in history.validations]
-            if losses[-1] <= min(losses) or history.name not in self.paths:
+            if losses[-1] <= min(losses) or history.name not in self.best:
                 path = self._new_path(history.name)
                 if trainer.is_global_zero:
                     progress = {"epoch": trainer.current_epoch, "global_step": trainer.global_step}
@@ -48,9 +49,15 @@ class BestModels:
                         history.checkpoint(), path, **progress, **{"pytorch-lightning_version": lightning.__version__}
                     )
 
+    def state_dict(self) -> dict[str, Any]:
+        return {"best": self.best}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.best = state_dict["best"]
+
     def _new_path(self, name: str) -> Path:
         path = (self.folder / name / BEST).resolve()
-        self.paths[name] = str(path)
+        self.best[name] = str(path)
         return path
 
 

@@ -15,8 +15,6 @@ from seqknobs.callbacks.loop_state import LoopState
 from seqknobs.callbacks.run_summary import global_batch
 from seqknobs.callbacks.signals import Signals, disable_lightning_handlers
 from seqknobs.files.writing import atomic
-from seqknobs.lightning_modules.folders import run_folder
-from seqknobs.lightning_modules.seq2seq import Seq2SeqModule
 
 log = logging.getLogger("seqknobs")
 
@@ -29,15 +27,15 @@ class AtomicCheckpointIO(TorchCheckpointIO):
             torch.save(checkpoint, new)
 
 
-class Checkpoints(Checkpoint):
+class Checkpoints(BestModels, Checkpoint):
     def __init__(self, every_n_steps: int = 5000) -> None:
         """Saves after each validation, at the end, and on Ctrl-C, SIGTERM or SIGUSR1, which then end the run.
 
         Args:
             every_n_steps: Also save `last.ckpt` after this many optimizer steps; 0 for never.
         """
+        super().__init__()
         self.every_n_steps, self.signals, self.loop_state = every_n_steps, Signals(), LoopState()
-        self.best = BestModels()
 
     @classmethod
     def of(cls, trainer: Trainer) -> "Checkpoints | None":
@@ -47,15 +45,14 @@ class Checkpoints(Checkpoint):
     @property
     def best_model_path(self) -> str:
         """What Lightning's `ckpt_path="best"` reads."""
-        return self.best.paths.get("", "")
+        return self.best.get("", "")
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        self.module, self.folder = Seq2SeqModule.of(pl_module), run_folder(trainer)
         trainer.strategy.checkpoint_io = AtomicCheckpointIO()
         disable_lightning_handlers(trainer)
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.best.start(trainer)
+        super().on_fit_start(trainer, pl_module)
         self.loop_state.defer_stop(trainer)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -76,7 +73,7 @@ class Checkpoints(Checkpoint):
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if is_fitting(trainer):
-            self.best.update(trainer, self.module)
+            super().on_validation_end(trainer, pl_module)
             self.loop_state.validated = True
             self._save(trainer)
 
@@ -96,12 +93,6 @@ class Checkpoints(Checkpoint):
             if (self.folder / LAST).exists():
                 log.info("Saved %s", self.folder / LAST)
             self.signals.exit(trainer, number)
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"best": self.best.paths}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.best.paths = state_dict["best"]
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         checkpoint["global_batch"] = global_batch(trainer)

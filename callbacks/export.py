@@ -4,35 +4,29 @@ import logging
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from lightning import Callback, LightningModule, Trainer
+from lightning import LightningModule, Trainer
 
-from seqknobs.callbacks.best import BestModels, is_fitting
+from seqknobs.callbacks.best import BestModels
 from seqknobs.callbacks.checkpoints import Checkpoints
 from seqknobs.checkpoints import storage
 from seqknobs.lightning_modules.seq2seq import Seq2SeqModule
 
 
-class Export(Callback):
+class Export(BestModels):
     """Exports each model as it was at its best validation, or as it ends if the run has no validation."""
 
-    def __init__(self) -> None:
-        self.best = BestModels()
-        """Used only if the trainer has no `Checkpoints` callback to save the best models."""
-
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.module = Seq2SeqModule.of(pl_module)
         if not Checkpoints.of(trainer):
-            self.best.start(trainer)
+            super().on_fit_start(trainer, pl_module)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if is_fitting(trainer) and not Checkpoints.of(trainer):
-            self.best.update(trainer, self.module)
+        if not Checkpoints.of(trainer):
+            super().on_validation_end(trainer, pl_module)
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        best = (Checkpoints.of(trainer) or self).best.paths
-        for history in self.module.active_histories if trainer.is_global_zero else ():
+        best = (Checkpoints.of(trainer) or self).best
+        for history in Seq2SeqModule.of(pl_module).active_histories if trainer.is_global_zero else ():
             checkpoint = history.checkpoint()
             if history.name in best:  # Only its weights, as a resumed run may have been given another decoding.
                 checkpoint = replace(checkpoint, model=storage.load(best[history.name]).model)
@@ -43,9 +37,3 @@ class Export(Callback):
                 with suppress(OSError):
                     path.unlink()
                     path.parent.rmdir()
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"best": self.best.paths}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.best.paths = state_dict["best"]

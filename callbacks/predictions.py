@@ -30,15 +30,9 @@ class PredictionWriter(Callback):
             return
         if (folder / "responses.jsonl").exists():  # They are from an earlier `predict`, perhaps with other knobs.
             folder = new_folder(Path(trainer.default_root_dir))
-        module = self.module
-        examples, seed = module.data.examples("test"), module.seed
-        write_records(
-            folder / "responses.jsonl",
-            (
-                {"id": examples[n].id, "seed": seed, "response": text, **examples[n].references()}
-                for n, text in responses
-            ),
-        )
-        settings = {"knobs": asdict(module.knobs.drawn(seed)), "decoding": asdict(module.steerer.spec.decoding)}
+        examples, seed, spec = self.module.data.examples("test"), self.module.seed, self.module.steerer.spec
+        rows = ({"id": examples[n].id, "seed": seed, "response": r} | examples[n].references() for n, r in responses)
+        write_records(folder / "responses.jsonl", rows)
+        settings = {"knobs": asdict(self.module.knobs.drawn(seed)), "decoding": asdict(spec.decoding)}
         write_text(folder / "settings.json", json.dumps(settings, indent=2))
         logging.getLogger("seqknobs").info("Wrote %d responses to %s", len(responses), folder / "responses.jsonl")

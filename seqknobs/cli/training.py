@@ -82,8 +82,6 @@ class TrainingCLI(LightningCLI):
         if config.ckpt_path:
             self._check_checkpoint(Path(config.ckpt_path))
             config.model.restoring = True
-        if self.command == "predict":
-            config.return_predictions = False
         if config.trainer.logger in (None, True) and not config.trainer.barebones:
             kwargs["logger"] = TensorBoardLogger(root)  # Lightning's own would take a SLURM job's id for its folder.
         trainer = super().instantiate_trainer(default_root_dir=root, callbacks=self._callbacks(config), **kwargs)
@@ -118,11 +116,12 @@ class TrainingCLI(LightningCLI):
             # The default bar is rich's, which shows nothing in a job's log and garbles the probe's.
             callbacks.append(TQDMProgressBar())
         if self.command == "predict":
+            config.return_predictions = False  # The writer keeps them.
             callbacks.append(PredictionWriter())
-        return callbacks + self._fit_callbacks(config) if self.command == "fit" else callbacks
-
-    def _fit_callbacks(self, config: Namespace) -> list[Callback]:
-        callbacks: list[Callback] = [config.probe] if config.probe else []
+        if self.command != "fit":
+            return callbacks
+        if config.probe:
+            callbacks.append(config.probe)
         if config.patience is not None:
             callbacks.append(Patience(config.patience))
         if config.trainer.logger is not False:
