@@ -8,7 +8,7 @@ import torch
 
 from seqknobs.errors import InputError
 
-DtypeName = Literal["float32", "bfloat16", "float16", "int8"]
+DtypeName = Literal["float32", "bfloat16", "float16", "int8", "auto"]
 
 _PART_BYTES = 12_000_000
 
@@ -45,10 +45,12 @@ def _usable_gpus() -> int:
     return 0
 
 
-def choose_dtype(name: torch.dtype | str | None) -> torch.dtype:
+def choose_dtype(name: torch.dtype | str | None, device: torch.device) -> torch.dtype:
+    if name == "auto":
+        return torch.bfloat16 if choose_precision(device) == "bf16-mixed" else torch.float32
     dtype = getattr(torch, name, None) if isinstance(name, str) else name or torch.float32
     if not isinstance(dtype, torch.dtype) or not (dtype.is_floating_point or dtype == torch.int8):
-        raise InputError(f"Unknown dtype {name!r}. Try float32, bfloat16, float16 or int8.")
+        raise InputError(f"Unknown dtype {name!r}. Try float32, bfloat16, float16, int8 or auto.")
     return dtype
 
 

@@ -41,7 +41,7 @@ class Generation:
         seeds: A row of responses for each, as in "[0, 1, 2]". If nothing is random, there is one row.
         layout: Changes to the model's own layout. A model that was not trained here needs kew2023 for `turns`.
         device: By default a GPU if there is one.
-        dtype: bfloat16, and on a CPU int8, are faster than float32.
+        dtype: auto takes bfloat16 where that is fast. On a CPU, int8 is faster than float32.
     """
 
     model: str

@@ -63,7 +63,7 @@ class Evaluation:
         alpha: The level of the significance tests.
         layout: Changes to each model's own layout.
         device: By default a GPU if there is one.
-        dtype: Only in float32 is a response the same in any batch; bfloat16, and on a CPU int8, are faster.
+        dtype: Only in float32 is a response the same in any batch; auto takes bfloat16 where that is fast.
         batch_size: Examples in a batch. By default as many as keep the device busy.
         devices: Processes on each node, as in Lightning: a number, a list of GPUs, or auto for all of them.
         num_nodes: As in Lightning.
@@ -142,7 +142,7 @@ class Evaluation:
         select = self.select and self.select.with_goal(metrics)
         score = any(m.needs == "target_log_probs" for m in metrics)
         shards = Shards(Path(self.out, SHARDS), self.processes, score, self.batch_size)
-        dtype, questions = choose_dtype(self.dtype), self.splits.questions
+        dtype, questions = choose_dtype(self.dtype, self.processes.device), self.splits.questions
         generator = Generator(self.model, self.layout, self.decoding, dtype, questions, shards, metrics)
         generator.load(settings, examples)
 

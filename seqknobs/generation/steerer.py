@@ -72,7 +72,7 @@ class Steerer:
         checkpoint.spec.layout.check(checkpoint.spec.vocabulary)
         self.spec, self.vocabulary = checkpoint.spec, checkpoint.spec.text_vocabulary
         self.device = choose_device(device)
-        self.dtype = choose_dtype(dtype)
+        self.dtype = choose_dtype(dtype, self.device)
         if self.dtype == torch.float16 and FAMILIES[kind := self.spec.config["model_type"]].overflows_float16:
             raise InputError(
                 f"A {kind} model overflows in float16. Use bfloat16 (in a trainer, bf16-mixed) or float32."
@@ -91,7 +91,7 @@ class Steerer:
         dtype: torch.dtype | str | None = None,
     ) -> "Steerer":
         """From a hub name, a Hugging Face folder or a `.ckpt`. By default: its own layout, float32, and any GPU."""
-        device, dtype = choose_device(device), choose_dtype(dtype)
+        dtype = choose_dtype(dtype, device := choose_device(device))
         return cls(storage.load(model, device, float_dtype(dtype)).with_layout(layout), device, dtype, in_place=True)
 
     @property

@@ -8,7 +8,7 @@ from lightning import Trainer
 from lightning.pytorch.cli import LightningCLI
 from lightning.pytorch.strategies import FSDPStrategy
 
-from seqknobs import InputError
+from seqknobs import InputError, Steerer
 from seqknobs.cli.main import run
 from seqknobs.datamodules.dialogue import DialogueData
 from seqknobs.files.shipped import ROOT
@@ -45,6 +45,12 @@ def test_shipped_configs_choose_the_precision_that_the_cpu_has(trainer_of, monke
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: fast)
     trainer = trainer_of(f"--config={config}", "--trainer.accelerator=cpu")
     assert trainer.precision == ("bf16-mixed" if fast else "32-true")
+
+
+@pytest.mark.parametrize(("fast", "dtype"), [(True, torch.bfloat16), (False, torch.float32)])
+def test_the_dtype_auto_follows_the_cpu(tiny, monkeypatch, fast, dtype):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: fast)
+    assert Steerer.load(tiny("t5"), device="cpu", dtype="auto").model.embedding.weight.dtype == dtype
 
 
 def test_the_log_gives_the_global_batch(tiny, data, tmp_path, caplog, monkeypatch):
