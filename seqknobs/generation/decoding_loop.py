@@ -33,7 +33,7 @@ _SHORTEST_SPAN = 64
 
 @dataclass
 class DecodingLoop:
-    """Each context of `batch` with each setting of `steering` and its seed. `decoding` has a length limit."""
+    """Each context of `batch` with each setting of `knob_tables` and its seed. `decoding` has a length limit."""
 
     model: Transformer
     spec: ModelSpec
@@ -55,11 +55,8 @@ class DecodingLoop:
         results, owners = search.best.clone(), torch.arange(len(search.live), device=search.live.device)
         step = None
         for length in range(first, last + 1):
-            span = (
-                min(max(1 << (length - 1).bit_length(), _SHORTEST_SPAN), self.knob_tables.positions)
-                if cache
-                else length
-            )
+            doubled = max(1 << (length - 1).bit_length(), _SHORTEST_SPAN)
+            span = min(doubled, self.knob_tables.positions) if cache else length
             unread = length if length == first else 1
             if step is None or (span, unread) != (search.span, search.unread):
                 search.prepare(span, unread)
@@ -86,11 +83,8 @@ class DecodingLoop:
 
     def _search(self, cache: GraphCache[Search] | None) -> Search:
         batch, encoded, settings, decoding = self.batch, self.encoded, len(self.seeds), self.decoding
-        segments, keys, sources = (
-            batch.segments,
-            batch.keys,
-            batch.input_ids.masked_fill(batch.segments == HIDDEN, ABSENT),
-        )
+        segments, keys = batch.segments, batch.keys
+        sources = batch.input_ids.masked_fill(segments == HIDDEN, ABSENT)
         if cache:
             # Contexts that only fill the batch have ended from the start, and no context sees the added positions.
             (contexts, width), codes = segments.shape, len(self.knob_tables.code_segments)
@@ -99,14 +93,13 @@ class DecodingLoop:
             segments = F.pad(F.pad(segments, (0, wider), value=HIDDEN), (0, 0, 0, more), value=UNBIASED)
             encoded, keys = F.pad(encoded, (0, 0, 0, wider, 0, more)), F.pad(keys, (0, more))
             sources = F.pad(sources, (0, codes + wider, 0, more), value=ABSENT)
-        decoder = GuidedDecoder(
-            self.model, self.knob_tables, encoded, segments, settings, decoding.num_beams, bool(cache)
-        )
+        beams = decoding.num_beams
+        decoder = GuidedDecoder(self.model, self.knob_tables, encoded, segments, settings, beams, bool(cache))
         sampler = Sampler(decoding, keys.device, cache.wide_share if cache else None)
         constraints = Constraints(decoding, self.spec, sources.repeat_interleave(settings, 0))
         keys = fold(keys[:, None], keys.new_tensor([key_of(int(seed)) >> 1 for seed in self.seeds])).flatten()
-        kind = BeamSearch if decoding.num_beams > 1 else Search
-        search = kind(decoder, sampler, constraints, decoding, self.spec, keys)
+        kind = BeamSearch if beams > 1 else Search
+        search = kind(decoding, decoder, sampler, constraints, self.spec, keys)
         search.live[len(batch) * settings :].zero_()
         return search
 

@@ -3,6 +3,8 @@
 A step keeps its shapes, changes tensors only in place and reads none on the host, so that it can be a CUDA graph.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -23,10 +25,10 @@ class Search(State):
 
     def __init__(
         self,
+        decoding: Decoding,
         decoder: GuidedDecoder,
         sampler: Sampler,
         constraints: Constraints,
-        decoding: Decoding,
         spec: ModelSpec,
         keys: Tensor,
     ) -> None:
@@ -84,20 +86,12 @@ class Search(State):
 class BeamSearch(Search):
     """Beam search and beam sampling, with transformers' rules for what finishes and when a search ends."""
 
-    def __init__(
-        self,
-        decoder: GuidedDecoder,
-        sampler: Sampler,
-        constraints: Constraints,
-        decoding: Decoding,
-        spec: ModelSpec,
-        keys: Tensor,
-    ) -> None:
-        super().__init__(decoder, sampler, constraints, decoding, spec, keys)
+    def __init__(self, decoding: Decoding, *parts: Any) -> None:
+        super().__init__(decoding, *parts)
         self.compounds = decoding.compound_temperature and decoding.temperature > 0
         self.stops_early = decoding.early_stopping is True
         self.may_gain_by_length = decoding.early_stopping == "never" and decoding.length_penalty > 0
-        self.finished = torch.full(self.keys.shape, -torch.inf, dtype=torch.float64, device=keys.device)
+        self.finished = torch.full(self.keys.shape, -torch.inf, dtype=torch.float64, device=self.keys.device)
         self.length_penalty = self.finished.new_full((), decoding.length_penalty)
         self.scores, self.best_finished = self.finished.clone(), self.tokens[:, 0].clone()
         self.scores[:, : decoding.num_beams if self.compounds else 1].zero_()

@@ -179,9 +179,8 @@ class Steerer:
             return self.model.encode(batch.input_ids, batch.padding_mask)
         architecture, padding_mask = self.model.architecture, batch.segments == HIDDEN
         encoded = self.model.embedding.weight.new_zeros(*padding_mask.shape, architecture.width)
-        for rows, width in unpadded_parts(
-            length_groups(padding_mask), architecture.encoder.feed_forward * encoded.itemsize
-        ):
+        token_bytes = architecture.encoder.feed_forward * encoded.itemsize
+        for rows, width in unpadded_parts(length_groups(padding_mask), token_bytes):
             padding = padding_mask[rows, :width]
             encoded[rows, :width] = self.model.encode(batch.input_ids[rows, :width], padding if padding.any() else None)
         return encoded

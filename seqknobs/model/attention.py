@@ -16,8 +16,8 @@ from seqknobs.model.state import State
 # On a CPU, two matrix products beat the fused kernel for a few queries. In bfloat16 and in training they do so until
 # the scores outgrow the processor's cache.
 _FEW_QUERIES, _LONGEST_UNFUSED = 64, 256
-# A context starts a new group if it is shorter than this share of the last group's width, less this many tokens.
-_GROUP_RATIO, _GROUP_SLACK = 0.8, 16
+# A new group of contexts costs about as much as this many tokens of padding.
+_MOST_PADDING = 32
 
 
 class KVCache(State):
@@ -51,10 +51,11 @@ def length_groups(padding_mask: Tensor) -> tuple[LengthGroup, ...]:
     widths = (
         (~padding_mask * torch.arange(1, padding_mask.shape[1] + 1)).amax(1).flip(0).cummax(0).values.flip(0).tolist()
     )
-    starts = [0]
+    starts, padding = [0], 0
     for row, width in enumerate(widths):
-        if width < _GROUP_RATIO * widths[starts[-1]] - _GROUP_SLACK:
-            starts.append(row)
+        padding += widths[starts[-1]] - width
+        if padding > _MOST_PADDING:
+            starts, padding = [*starts, row], 0
     return tuple(LengthGroup(slice(start, end), widths[start]) for start, end in pairwise([*starts, len(widths)]))
 
 
@@ -80,7 +81,7 @@ class Attention(nn.Module):
         return projected.unflatten(2, (-1, self.heads, self.inner // self.heads)).permute(2, 0, 3, 1, 4)
 
     def weights(self, queries: Tensor, keys: Tensor, mask: Tensor | None) -> Tensor:
-        scores = (queries * self.scale) @ keys.mT
+        scores = (queries if self.scale == 1 else queries * self.scale) @ keys.mT
         return (scores if mask is None else scores.add_(mask)).softmax(-1)
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
