@@ -1,6 +1,5 @@
 """Each model's `best.ckpt`: its weights at the validation with the lowest loss."""
 
-import logging
 import shutil
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from seqknobs.checkpoints import storage
 from seqknobs.files.writing import atomic
 from seqknobs.lightning_modules.folders import run_folder
 from seqknobs.lightning_modules.seq2seq import Seq2SeqModule
+from seqknobs.logs import log
 
 LAST, BEST = Path("checkpoints", "last.ckpt"), Path("checkpoints", "best.ckpt")
 
@@ -72,4 +72,4 @@ def _redirect_model_checkpoints(trainer: Trainer, folder: Path) -> None:
         uses_our_name = theirs.save_last or theirs.filename in (LAST.stem, BEST.stem)
         if uses_our_name and Path(theirs.dirpath or "").resolve() == folder:
             theirs.dirpath = str(folder.with_name("model_checkpoint"))
-            logging.getLogger("seqknobs").info("Your ModelCheckpoint writes to %s", theirs.dirpath)
+            log.info("Your ModelCheckpoint writes to %s", theirs.dirpath)

@@ -1,6 +1,5 @@
 """`last.ckpt` to resume the run from, and for each model `best.ckpt` with its lowest validation perplexity."""
 
-import logging
 import signal
 from pathlib import Path
 from typing import Any
@@ -15,8 +14,7 @@ from seqknobs.callbacks.loop_state import LoopState
 from seqknobs.callbacks.run_summary import global_batch
 from seqknobs.callbacks.signals import Signals, disable_lightning_handlers
 from seqknobs.files.writing import atomic
-
-log = logging.getLogger("seqknobs")
+from seqknobs.logs import log
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):

@@ -1,6 +1,5 @@
 """Exporting each model as a Hugging Face folder at the end of a run."""
 
-import logging
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +10,7 @@ from seqknobs.callbacks.best import BestModels
 from seqknobs.callbacks.checkpoints import Checkpoints
 from seqknobs.checkpoints import storage
 from seqknobs.lightning_modules.seq2seq import Seq2SeqModule
+from seqknobs.logs import log
 
 
 class Export(BestModels):
@@ -31,7 +31,7 @@ class Export(BestModels):
             if history.name in best:  # Only its weights, as a resumed run may have been given another decoding.
                 checkpoint = replace(checkpoint, model=storage.load(best[history.name]).model)
             storage.export(checkpoint, history.folder / "export")
-            logging.getLogger("seqknobs").info("Exported the model to %s", history.folder / "export")
+            log.info("Exported the model to %s", history.folder / "export")
         if trainer.is_global_zero and not trainer.checkpoint_callbacks:  # The user asked for no checkpoints.
             for path in map(Path, best.values()):
                 with suppress(OSError):

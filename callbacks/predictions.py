@@ -1,7 +1,6 @@
 """Writing `predict`'s responses, in the order of the data."""
 
 import json
-import logging
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from seqknobs.callbacks.ranks import in_order
 from seqknobs.files.writing import write_records, write_text
 from seqknobs.lightning_modules.finetuner import FineTuner
 from seqknobs.lightning_modules.folders import new_folder, run_folder
+from seqknobs.logs import log
 
 
 class PredictionWriter(Callback):
@@ -35,4 +35,4 @@ class PredictionWriter(Callback):
         write_records(folder / "responses.jsonl", rows)
         settings = {"knobs": asdict(self.module.knobs.drawn(seed)), "decoding": asdict(spec.decoding)}
         write_text(folder / "settings.json", json.dumps(settings, indent=2))
-        logging.getLogger("seqknobs").info("Wrote %d responses to %s", len(responses), folder / "responses.jsonl")
+        log.info("Wrote %d responses to %s", len(responses), folder / "responses.jsonl")

@@ -1,6 +1,5 @@
 """How well context augmentation steers a model while it is being fine-tuned (Kew & Sennrich, Figure 2)."""
 
-import logging
 import math
 from typing import Any
 
@@ -14,6 +13,7 @@ from seqknobs.errors import InputError
 from seqknobs.files.writing import write_text
 from seqknobs.lightning_modules.finetuner import FineTuner, steerer_of
 from seqknobs.lightning_modules.history import ValidationHistory
+from seqknobs.logs import log
 from seqknobs.metrics import Metric, MetricSpec, Responses, metric
 from seqknobs.metrics.base import available_references, check_metrics
 from seqknobs.steering.knobs import TRAINING_QUESTIONS, Code, Knobs
@@ -24,7 +24,6 @@ KEW2023 = {
     "positive_rate": Knobs(code=Code(POSITIVE_PHRASES, bias=5)),
 }
 _SHOWN = 5
-log = logging.getLogger("seqknobs")
 
 
 class CtxAugProbe(Callback):

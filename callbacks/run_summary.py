@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import logging
 from dataclasses import asdict, is_dataclass
 from typing import Any
 
@@ -13,6 +12,7 @@ from lightning.pytorch.utilities import rank_zero_info
 
 from seqknobs.devices import choose_precision
 from seqknobs.lightning_modules.seq2seq import Seq2SeqModule
+from seqknobs.logs import log
 
 _TRAINER_OPTIONS = ("max_steps", "max_epochs", "accumulate_grad_batches", "num_devices", "num_nodes", "precision")
 
@@ -30,7 +30,7 @@ class RunSummary(Callback):
                 f"{device.type} device(s) x {trainer.accumulate_grad_batches} accumulated, in {trainer.precision}."
             )
         if trainer.precision.startswith("bf16") and choose_precision(device) == "32-true":
-            logging.getLogger("seqknobs").warning(
+            log.warning(
                 "This device has no fast bfloat16, so %s may be many times slower than --trainer.precision 32.",
                 trainer.precision,
             )

@@ -1,6 +1,5 @@
 """Reading documents from a folder, a file of records or a `datasets` name, and cleaning them into sentences."""
 
-import logging
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ from seqknobs.errors import InputError
 from seqknobs.files.limits import DOCUMENT_CHARACTERS
 from seqknobs.files.reading import read_records, read_text
 from seqknobs.files.records import Records
+from seqknobs.logs import log
 from seqknobs.text.examples import optional_text
 from seqknobs.text.sentences import split_sentences
 
@@ -56,7 +56,7 @@ class Source:
         if books := [path for path in files if path.suffix.lower() == ".txt"]:
             if others := sorted(set(files) - set(books)):
                 message = "%s: skipped %d file(s) that are not .txt, such as %s."
-                logging.getLogger("seqknobs").warning(message, folder, len(others), others[0].name)
+                log.warning(message, folder, len(others), others[0].name)
             return cls((read_text(book, DOCUMENT_CHARACTERS) for book in books), _stamp(books), len(books))
         if tables := [path for path in files if path.suffix.lower() in _DATASET_SUFFIXES]:
             for path in tables:

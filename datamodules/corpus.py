@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import logging
 import math
 import os
 from collections import Counter
@@ -22,6 +21,7 @@ from seqknobs.errors import InputError
 from seqknobs.files.reading import read_json, read_text
 from seqknobs.files.scratch import scratch_folder, writing
 from seqknobs.files.writing import cache_folder, make_once, turn_to_make, write_text
+from seqknobs.logs import log
 from seqknobs.text.characters import check_inputs
 from seqknobs.text.vocabulary import Vocabulary
 
@@ -30,7 +30,6 @@ if TYPE_CHECKING:
 
     from seqknobs.datamodules.noise import Blocks
 
-logger = logging.getLogger("seqknobs")
 
 _VERSION = 1  # Raise it with any change to packing, so that older caches are not reused.
 _CLEANING_VERSION = 2  # Raise it with any change to cleaning. A corpus whose clean text stays the same keeps its key.
@@ -117,9 +116,9 @@ class Corpus:
         corpus = cls(root / read_text(pointer))
         dropped = ", ".join(f"{number:,} {cause}" for cause, number in corpus.dropped.items()) or "nothing"
         sizes = f"{len(corpus.train):,} training blocks ({len(corpus.train.codes):,} tokens), {len(corpus.valid):,}"
-        logger.info("%s: %s held out. Dropped %s.", source, sizes, dropped)
+        log.info("%s: %s held out. Dropped %s.", source, sizes, dropped)
         if len(corpus.train.codes) < len(corpus.train) * corpus.train.width / 4:
-            logger.warning("%s: blocks are mostly padding, as documents are short. Is each a single sentence?", source)
+            log.warning("%s: blocks are mostly padding, as documents are short. Is each a single sentence?", source)
         return corpus
 
     @staticmethod
@@ -199,7 +198,7 @@ def _check_characters(vocabulary: Vocabulary, samples: list[str]) -> None:
     words = [word for sample in samples for word in sample[: _CHECKED_CHARACTERS // len(samples) + 1].split()]
     if unknown := check_inputs(vocabulary, [("A sample of the corpus", words)]):
         share = unknown / sum(map(len, words))
-        logger.warning("About %.2g%% of the corpus's characters are not in the model's vocabulary.", 100 * share)
+        log.warning("About %.2g%% of the corpus's characters are not in the model's vocabulary.", 100 * share)
 
 
 def _write_blocks(

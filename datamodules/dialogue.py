@@ -1,6 +1,5 @@
 """The data module for fine-tuning and prediction: Topical-Chat or a user's examples, in the model's layout."""
 
-import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -11,11 +10,10 @@ from torch import Tensor
 from seqknobs.datamodules.loader import Loader, TrainingBatch, TrainingLoader, batch_count, own_share, shuffled
 from seqknobs.datamodules.splits import Splits, overlap_note, spread
 from seqknobs.errors import InputError
+from seqknobs.logs import log
 from seqknobs.text.batch import IGNORED, Batch
 from seqknobs.text.examples import Example, unless_blank
 from seqknobs.text.trained_on import record_of
-
-log = logging.getLogger("seqknobs")
 
 
 class DialogueData(LightningDataModule):

@@ -1,14 +1,12 @@
 """Dividing the examples of one file into a training and a validation split."""
 
 import hashlib
-import logging
 from collections import Counter
 from pathlib import Path
 
 from seqknobs.datamodules.conversations import with_conversations
+from seqknobs.logs import log
 from seqknobs.text.examples import Example
-
-log = logging.getLogger("seqknobs")
 
 Division = tuple[list[Example], list[Example]]
 

@@ -1,7 +1,6 @@
 """Named splits of examples, from Topical-Chat, a folder of example files, or one such file."""
 
 import fnmatch
-import logging
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -16,11 +15,10 @@ from seqknobs.datamodules.earlier_runs import training_data
 from seqknobs.datamodules.topical_chat import CLONE_FOLDERS, TopicalChat, clone_splits
 from seqknobs.errors import InputError
 from seqknobs.files.reading import RECORD_SUFFIXES, SOURCE, read_records
+from seqknobs.logs import log
 from seqknobs.text.examples import Example, given, split_speaker
 from seqknobs.text.sentences import clean_questions
 from seqknobs.text.trained_on import keys_in, record_of
-
-log = logging.getLogger("seqknobs")
 
 _OTHER_NAMES = {"valid": ("valid_freq", "validation", "val", "dev"), "test": ("test_freq",)}
 _SHARD = re.compile(r"(.+?)(?:-\d{5}-of-(\d{5})(?:-[0-9a-f]+)?)?")  # as the Hugging Face hub names them

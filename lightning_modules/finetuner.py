@@ -1,6 +1,5 @@
 """Fine-tuning on dialogue or plain examples, and prediction with the knobs on."""
 
-import logging
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -20,6 +19,7 @@ from seqknobs.errors import InputError
 from seqknobs.generation.steerer import Steerer
 from seqknobs.lightning_modules.optimizer import OptimizerConfig
 from seqknobs.lightning_modules.seq2seq import Seq2SeqModule, load_start
+from seqknobs.logs import log
 from seqknobs.metrics import MetricSpec
 from seqknobs.model.variant import Variant
 from seqknobs.steering.knobs import Knobs
@@ -156,7 +156,7 @@ class FineTuner(Seq2SeqModule):
         counts = torch.tensor([self._lengths.count(limit), len(self._lengths)], device=self.device)
         cut, total = self.trainer.strategy.reduce(counts, reduce_op="sum").tolist()
         if cut and self.trainer.is_global_zero:
-            logging.getLogger("seqknobs").warning(
+            log.warning(
                 f"{cut:,} of {total:,} responses reached the limit of {limit:,} tokens. "
                 "Raise it with --model.decoding.max_new_tokens."
             )

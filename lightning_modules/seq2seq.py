@@ -1,6 +1,5 @@
 """What pre-training and fine-tuning share: one model or several side by side, their steps, and their validation."""
 
-import logging
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -24,12 +23,11 @@ from seqknobs.lightning_modules.folders import run_folder
 from seqknobs.lightning_modules.graphed_step import CompiledLayers, GraphedStep, worth_compiling
 from seqknobs.lightning_modules.history import ValidationHistory
 from seqknobs.lightning_modules.optimizer import OptimizerConfig, clip
+from seqknobs.logs import log
 from seqknobs.model.stacking import stack
 from seqknobs.model.transformer import Transformer
 from seqknobs.randomness import key_of
 from seqknobs.text.batch import IGNORED
-
-log = logging.getLogger("seqknobs")
 
 
 class Seq2SeqModule(LightningModule):

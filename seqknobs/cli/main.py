@@ -13,6 +13,7 @@ from typing import Any
 from seqknobs.cli.orphans import end_with_first_rank
 from seqknobs.errors import bad_input_in
 from seqknobs.files.shipped import find_in
+from seqknobs.logs import log
 from seqknobs.text.terminal import one_line
 
 TRAINING = {
@@ -43,10 +44,9 @@ def main(arguments: list[str] | None = None) -> None:
     # Ctrl-C then acts as SIGTERM does: training saves first, and all else ends at once, with no traceback.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     end_with_first_rank()
-    logger = logging.getLogger("seqknobs")
-    logger.setLevel(logging.INFO)
-    logger.addHandler(logging.StreamHandler())
-    logger.propagate = False
+    log.setLevel(logging.INFO)
+    log.addHandler(logging.StreamHandler())
+    log.propagate = False
     try:
         try:
             run(sys.argv[1:] if arguments is None else arguments)

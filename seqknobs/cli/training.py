@@ -23,7 +23,7 @@ from seqknobs.errors import InputError
 from seqknobs.files.writing import write_text
 from seqknobs.lightning_modules.folders import give_folder, run_folder
 from seqknobs.lightning_modules.seq2seq import Seq2SeqModule
-from seqknobs.quiet import quieten_lightning
+from seqknobs.logs import log, quieten_lightning
 
 # As flags, because jsonargparse would carry a default class's defaults over to the class that a config names.
 DEFAULT_CLASSES = ["--model=seqknobs.lightning_modules.FineTuner", "--data=seqknobs.datamodules.dialogue.DialogueData"]
@@ -87,7 +87,7 @@ class TrainingCLI(LightningCLI):
         trainer = super().instantiate_trainer(default_root_dir=root, callbacks=self._callbacks(config), **kwargs)
         disable_lightning_handlers(trainer)
         if not trainer.is_global_zero:
-            logging.getLogger("seqknobs").setLevel(logging.ERROR)
+            log.setLevel(logging.ERROR)
         elif not config.trainer.fast_dev_run:
             folder = give_folder(trainer)
             if not trainer.logger:

@@ -1,6 +1,5 @@
 """An evaluation, from its config to the files in its folder."""
 
-import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field, replace
@@ -22,13 +21,12 @@ from seqknobs.evaluation.results import Results, Run, Sweep
 from seqknobs.evaluation.selection import Selection
 from seqknobs.evaluation.settings import Setting, candidates, check_paths, check_runs
 from seqknobs.evaluation.shards import Shards
+from seqknobs.logs import log
 from seqknobs.metrics import Metric, MetricSpec
 from seqknobs.steering.knobs import Knobs
 from seqknobs.text.examples import Example, unless_blank
 from seqknobs.text.layout import LayoutChanges, LayoutName
 from seqknobs.text.terminal import one_line
-
-log = logging.getLogger("seqknobs")
 
 _COSTS = ("ppl_r", "ppl", "rouge_l_k", "repetition_rate")
 _NEED_A_MODEL = (

@@ -1,6 +1,5 @@
 """Generates the responses of each setting and seed, one model at a time, and measures them."""
 
-import logging
 import platform
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -25,14 +24,13 @@ from seqknobs.evaluation.settings import Setting, seeds_that_matter
 from seqknobs.evaluation.shards import Shards, digest_of_model
 from seqknobs.generation.attention_map import attention_shares
 from seqknobs.generation.steerer import Steerer
+from seqknobs.logs import log
 from seqknobs.metrics import Metric, Responses
 from seqknobs.steering.knobs import PRETRAINED, Knobs
 from seqknobs.text.batch import Batch
 from seqknobs.text.examples import Example
 from seqknobs.text.layout import LayoutChanges
 from seqknobs.text.terminal import one_line
-
-log = logging.getLogger("seqknobs")
 
 _MAPPED_CONTEXTS, _MAPPED_SETTINGS, _LISTED_PHRASES = 3, 8, 20
 _METRIC_LIBRARIES = ("sacrebleu", "sacremoses", "torchmetrics", "nltk", "bert-score")

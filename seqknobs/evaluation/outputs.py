@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import logging
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -19,9 +18,8 @@ from seqknobs.files.output_folder import OutputFolder, matching
 from seqknobs.files.reading import read_json
 from seqknobs.files.scratch import writing
 from seqknobs.files.writing import write_text
+from seqknobs.logs import log
 from seqknobs.report import csv_text, write_report
-
-log = logging.getLogger("seqknobs")
 
 SHARDS = ".pieces"
 _LONGEST_NAME = 200

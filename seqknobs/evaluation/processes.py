@@ -15,7 +15,7 @@ from torch import distributed
 from seqknobs.devices import choose_device
 from seqknobs.errors import InputError
 from seqknobs.evaluation.launchers import as_input_error, check_launch, cluster_environments
-from seqknobs.quiet import unlogged
+from seqknobs.logs import unlogged
 
 Devices = int | list[int] | Literal["auto"]
 Item = TypeVar("Item")

@@ -1,6 +1,5 @@
 """Reads any system's responses from a file, and writes ours as JSON Lines."""
 
-import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -11,6 +10,7 @@ from seqknobs.errors import InputError
 from seqknobs.evaluation.results import Run
 from seqknobs.files.reading import read_records
 from seqknobs.files.writing import write_records
+from seqknobs.logs import log
 from seqknobs.text.examples import (
     DEFAULT_ID,
     Example,
@@ -79,7 +79,7 @@ def _by_id(path: Path, lines: list[Line], ids: list[str], known: Sequence[Exampl
         earlier.append(place)
     if unsure := sum(len(places) for name, places in seen.items() if len(places) < len(by_id.get(name, ()))):
         message = "%s: %d response(s) have an id that more examples share, and got the first ones' references."
-        logging.getLogger("seqknobs").warning(message, path, unsure)
+        log.warning(message, path, unsure)
 
 
 def _completed(example: Example, place: str, record: Mapping[str, Any]) -> Example:

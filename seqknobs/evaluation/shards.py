@@ -5,7 +5,6 @@ A shard's file is named by a hash of all that it depends on, so none can go stal
 
 import hashlib
 import json
-import logging
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -23,9 +22,8 @@ from seqknobs.errors import InputError
 from seqknobs.evaluation.processes import Processes
 from seqknobs.files.writing import atomic
 from seqknobs.generation.steerer import Steerer, Trial
+from seqknobs.logs import log
 from seqknobs.text.batch import HIDDEN, Batch
-
-log = logging.getLogger("seqknobs")
 
 Arrays = dict[str, np.ndarray]
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import logging
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,6 +13,7 @@ from pathlib import Path
 from seqknobs.files.reading import read_json
 from seqknobs.files.scratch import WriteError, scratch_folder, writing
 from seqknobs.files.writing import atomic, write_text
+from seqknobs.logs import log
 
 _LIST = ".seqknobs-files.json"
 
@@ -82,7 +82,7 @@ class OutputFolder:
             for name in names:
                 (copy / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(self.path / name, copy / name)
-        logging.getLogger("seqknobs").info("Moved the earlier results to %s", folder)
+        log.info("Moved the earlier results to %s", folder)
 
 
 def matching(folder: Path, patterns: Iterable[str]) -> list[Path]:

@@ -1,7 +1,6 @@
 """Writing files so that no reader ever sees half of one."""
 
 import json
-import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from seqknobs.files.scratch import WriteError, scratch_folder, writing
+from seqknobs.logs import log
 
 _SECONDS_BEFORE_LOGGING = 5
 
@@ -47,7 +47,7 @@ def _set_aside(folder: Path, successor: Path) -> None:
         raise WriteError(f"Cannot write {folder}: it holds other files. Give a new or empty folder.")
     names = (folder.with_name(f"{folder.name}.earlier-{n}") for n in count(1))
     earlier = folder.rename(next(name for name in names if not name.exists()))
-    logging.getLogger("seqknobs").info("Moved the earlier %s to %s", folder.name, earlier)
+    log.info("Moved the earlier %s to %s", folder.name, earlier)
 
 
 def make_once(target: Path, make: Callable[[Path], object]) -> Path:
@@ -68,7 +68,7 @@ def turn_to_make(target: Path) -> Iterator[None]:
         try:
             held = lock.acquire(timeout=_SECONDS_BEFORE_LOGGING)
         except Timeout:
-            logging.getLogger("seqknobs").info("Waiting for another process to prepare %s", target)
+            log.info("Waiting for another process to prepare %s", target)
             held = lock.acquire()
         with held:
             yield

@@ -22,8 +22,8 @@ from seqknobs.checkpoints.decoding import Decoding
 from seqknobs.datamodules.books import Source
 from seqknobs.datamodules.splits import spread
 from seqknobs.generation.steerer import Steerer
+from seqknobs.logs import unlogged
 from seqknobs.metrics import Responses, metric
-from seqknobs.quiet import unlogged
 from seqknobs.steering.knobs import Knobs
 from seqknobs.study.config import Study
 from seqknobs.study.plan import Job

@@ -1,6 +1,5 @@
 """Running a study's jobs in groups, over any number of processes that share its folder."""
 
-import logging
 import math
 import shutil
 from collections.abc import Iterator, Sequence
@@ -18,7 +17,7 @@ from seqknobs.evaluation.launchers import launched_processes
 from seqknobs.evaluation.outputs import study_folder
 from seqknobs.evaluation.processes import Processes
 from seqknobs.files.scratch import scratch_folder, writing
-from seqknobs.quiet import quieten_lightning
+from seqknobs.logs import log, quieten_lightning
 from seqknobs.study.config import Study
 from seqknobs.study.fingerprints import fingerprint
 from seqknobs.study.forecast import Forecast, forecast
@@ -27,8 +26,6 @@ from seqknobs.study.report.conditions import best_encoder_gain
 from seqknobs.study.report.page import study_summary, write_study_report
 from seqknobs.study.results import StudyResults, Trained
 from seqknobs.study.stages import Stages
-
-log = logging.getLogger("seqknobs")
 
 
 class Runner:

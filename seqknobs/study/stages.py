@@ -27,8 +27,8 @@ from seqknobs.generation.steerer import Steerer
 from seqknobs.lightning_modules import Denoiser, FineTuner
 from seqknobs.lightning_modules.folders import give_folder
 from seqknobs.lightning_modules.seq2seq import Diverged, Seq2SeqModule
+from seqknobs.logs import unlogged
 from seqknobs.model.variant import Variant
-from seqknobs.quiet import unlogged
 from seqknobs.study.config import Condition, Study
 from seqknobs.study.fingerprints import fingerprint
 from seqknobs.study.plan import Job

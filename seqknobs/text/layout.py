@@ -1,6 +1,5 @@
 """A layout turns an example into the encoder's input, and marks which segment each token belongs to."""
 
-import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +11,7 @@ import torch
 
 from seqknobs.errors import InputError
 from seqknobs.files.limits import SEQUENCE_TOKENS
+from seqknobs.logs import log
 from seqknobs.randomness import key_of
 from seqknobs.text.batch import FIRST_NAMED, HIDDEN, IGNORED, UNBIASED, UNKNOWN, Batch, padded
 from seqknobs.text.characters import check_inputs, count_unknown
@@ -111,7 +111,7 @@ class Layout(LayoutChanges):
             cuts=dict(+cut.counts),
         )
         for note in batch.notes():
-            logging.getLogger("seqknobs").warning(note)
+            log.warning(note)
         return batch
 
     def segments(self, examples: Sequence[Example]) -> tuple[str, ...]:

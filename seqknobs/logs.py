@@ -1,9 +1,11 @@
-"""Dropping Lightning's advertisements, and the warnings that a user can do nothing about."""
+"""Our logger, and filters for Lightning's advertisements and the warnings that a user can do nothing about."""
 
 import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+log = logging.getLogger("seqknobs")
 
 _WARNINGS = (
     "LightningCLI's args parameter",
