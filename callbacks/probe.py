@@ -6,10 +6,9 @@ from typing import Any
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 
+from seqknobs import DecodingChanges, InputError
 from seqknobs.callbacks.responses import generate_responses
-from seqknobs.checkpoints.decoding import DecodingChanges
 from seqknobs.datamodules.splits import spread
-from seqknobs.errors import InputError
 from seqknobs.files.writing import write_text
 from seqknobs.lightning_modules.finetuner import FineTuner, steerer_of
 from seqknobs.lightning_modules.history import ValidationHistory

@@ -5,17 +5,16 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from seqknobs import InputError, Layout
 from seqknobs.checkpoints.checkpoint import Checkpoint
 from seqknobs.checkpoints.mini import MiniBart
 from seqknobs.datamodules.loader import TrainingBatch
 from seqknobs.datamodules.members import Member
 from seqknobs.datamodules.text import TextData
-from seqknobs.errors import InputError
 from seqknobs.lightning_modules.optimizer import OptimizerConfig
 from seqknobs.lightning_modules.seq2seq import Seq2SeqModule, load_start
 from seqknobs.model.variant import Variant
 from seqknobs.text.batch import IGNORED
-from seqknobs.text.layout import Layout
 
 _SHOWN = 2
 

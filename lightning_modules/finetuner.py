@@ -9,20 +9,17 @@ from itertools import chain
 import torch
 from lightning import Callback
 
+from seqknobs import DecodingChanges, InputError, Knobs, Steerer
 from seqknobs.checkpoints import storage
 from seqknobs.checkpoints.checkpoint import Checkpoint, ModelSpec
-from seqknobs.checkpoints.decoding import DecodingChanges
 from seqknobs.checkpoints.mini import MiniBart
 from seqknobs.datamodules.dialogue import DialogueData
 from seqknobs.datamodules.members import Member
-from seqknobs.errors import InputError
-from seqknobs.generation.steerer import Steerer
 from seqknobs.lightning_modules.optimizer import OptimizerConfig
 from seqknobs.lightning_modules.seq2seq import Seq2SeqModule, load_start
 from seqknobs.logs import log
 from seqknobs.metrics import MetricSpec
 from seqknobs.model.variant import Variant
-from seqknobs.steering.knobs import Knobs
 from seqknobs.text.batch import Batch
 from seqknobs.text.examples import Example, split_speaker
 from seqknobs.text.layout import LayoutChanges, LayoutName

@@ -5,16 +5,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from seqknobs.checkpoints.decoding import DecodingChanges
+from seqknobs import DecodingChanges, InputError, Knobs, Steerer
 from seqknobs.cli.arguments import parse
 from seqknobs.cli.side_by_side import side_by_side
 from seqknobs.datamodules.splits import Splits
 from seqknobs.devices import DtypeName
-from seqknobs.errors import InputError
 from seqknobs.evaluation.checks import check_seeds
 from seqknobs.evaluation.settings import seeds_that_matter
-from seqknobs.generation.steerer import Steerer
-from seqknobs.steering.knobs import Knobs
 from seqknobs.text.examples import Example
 from seqknobs.text.layout import LayoutChanges, LayoutName
 

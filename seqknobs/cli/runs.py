@@ -6,12 +6,11 @@ from typing import Any
 
 import yaml
 
+from seqknobs import InputError, Layout, LayoutChanges
 from seqknobs.callbacks.best import LAST
 from seqknobs.cli.migration import migrated
-from seqknobs.errors import InputError
 from seqknobs.files.reading import read_text
 from seqknobs.lightning_modules.folders import numbered_folders
-from seqknobs.text.layout import Layout, LayoutChanges
 
 # The batch size may change with the number of devices, and the others have no part in training.
 _FREE_TO_CHANGE = ("data.batch_size", "model.decoding", "model.knobs", "model.metrics", "model.seed")

@@ -7,10 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from seqknobs.checkpoints.decoding import DecodingChanges
+from seqknobs import DecodingChanges, InputError, Knobs
 from seqknobs.datamodules.splits import Splits, overlap_note
 from seqknobs.devices import DtypeName, choose_dtype
-from seqknobs.errors import InputError
 from seqknobs.evaluation.checks import check_alpha, check_seeds
 from seqknobs.evaluation.generator import Generator, Inputs, measure, versions
 from seqknobs.evaluation.metric_choice import choose_metrics
@@ -23,7 +22,6 @@ from seqknobs.evaluation.settings import Setting, candidates, check_paths, check
 from seqknobs.evaluation.shards import Shards
 from seqknobs.logs import log
 from seqknobs.metrics import Metric, MetricSpec
-from seqknobs.steering.knobs import Knobs
 from seqknobs.text.examples import Example, unless_blank
 from seqknobs.text.layout import LayoutChanges, LayoutName
 from seqknobs.text.terminal import one_line

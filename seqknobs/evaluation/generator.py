@@ -12,24 +12,21 @@ import numpy as np
 import torch
 from tqdm.auto import tqdm
 
+from seqknobs import DecodingChanges, InputError, LayoutChanges, Steerer
 from seqknobs.checkpoints import storage
 from seqknobs.checkpoints.checkpoint import ModelSpec
-from seqknobs.checkpoints.decoding import DecodingChanges
 from seqknobs.devices import float_dtype
-from seqknobs.errors import InputError
 from seqknobs.evaluation.processes import Processes
 from seqknobs.evaluation.results import AttentionMap, Run, tokenization_of
 from seqknobs.evaluation.selection import Means
 from seqknobs.evaluation.settings import Setting, seeds_that_matter
 from seqknobs.evaluation.shards import Shards, digest_of_model
 from seqknobs.generation.attention_map import attention_shares
-from seqknobs.generation.steerer import Steerer
 from seqknobs.logs import log
 from seqknobs.metrics import Metric, Responses
 from seqknobs.steering.knobs import PRETRAINED, Knobs
 from seqknobs.text.batch import Batch
 from seqknobs.text.examples import Example
-from seqknobs.text.layout import LayoutChanges
 from seqknobs.text.terminal import one_line
 
 _MAPPED_CONTEXTS, _MAPPED_SETTINGS, _LISTED_PHRASES = 3, 8, 20

@@ -11,12 +11,11 @@ from typing import Any
 
 from jsonargparse import ArgumentError, ArgumentParser
 
-from seqknobs.checkpoints.decoding import Decoding
+from seqknobs import Code, Decoding, Knobs, Mix
 from seqknobs.errors import InputError, bad_input_in
 from seqknobs.files.limits import CANDIDATES, RUNS
 from seqknobs.files.shipped import find
 from seqknobs.files.strict_yaml import dump_yaml, read_yaml
-from seqknobs.steering.knobs import Code, Knobs, Mix
 
 Paths = Mapping[str, str | None]
 _TAKE_LISTS = ("phrases", "layers", "mix")

@@ -3,10 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from seqknobs.checkpoints.decoding import Decoding
+from seqknobs import Decoding, InputError
 from seqknobs.checkpoints.mini import MiniBart
 from seqknobs.datamodules.objectives import Objective, objective
-from seqknobs.errors import InputError
 from seqknobs.evaluation.checks import check_seeds
 from seqknobs.metrics import MetricSpec
 from seqknobs.text.layout import Layout, LayoutName

@@ -16,15 +16,13 @@ from typing import Any
 import torch
 from lightning import Callback
 
+from seqknobs import Decoding, Knobs, Steerer
 from seqknobs.callbacks.probe import KEW2023
 from seqknobs.checkpoints import storage
-from seqknobs.checkpoints.decoding import Decoding
 from seqknobs.datamodules.books import Source
 from seqknobs.datamodules.splits import spread
-from seqknobs.generation.steerer import Steerer
 from seqknobs.logs import unlogged
 from seqknobs.metrics import Responses, metric
-from seqknobs.steering.knobs import Knobs
 from seqknobs.study.config import Study
 from seqknobs.study.plan import Job
 from seqknobs.study.stages import Stages
