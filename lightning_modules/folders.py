@@ -46,11 +46,9 @@ def new_folder(root: Path) -> Path:
         while True:
             folder = root / "lightning_logs" / f"version_{next(numbers)}"
             folder.parent.mkdir(parents=True, exist_ok=True)
-            try:
+            with suppress(FileExistsError):
                 folder.mkdir()
-            except FileExistsError:
-                continue
-            return folder
+                return folder
 
 
 def numbered_folders(root: Path) -> dict[int, Path]:

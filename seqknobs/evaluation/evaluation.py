@@ -1,7 +1,7 @@
 """An evaluation, from its config to the files in its folder."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,13 +13,15 @@ from seqknobs.devices import DtypeName, choose_dtype
 from seqknobs.evaluation.checks import check_alpha, check_seeds
 from seqknobs.evaluation.generator import Generator, Inputs, measure, versions
 from seqknobs.evaluation.metric_choice import choose_metrics
-from seqknobs.evaluation.outputs import SHARDS, evaluation_folder, publish, reserved
+from seqknobs.evaluation.outputs import SHARDS, evaluation_folder, publish
 from seqknobs.evaluation.processes import Devices, Processes
 from seqknobs.evaluation.responses import read_responses
 from seqknobs.evaluation.results import Results, Run, Sweep
 from seqknobs.evaluation.selection import Selection
 from seqknobs.evaluation.settings import Setting, candidates, check_paths, check_runs
 from seqknobs.evaluation.shards import Shards
+from seqknobs.files.scratch import writing
+from seqknobs.files.writing import locked
 from seqknobs.logs import log
 from seqknobs.metrics import Metric, MetricSpec
 from seqknobs.text.examples import Example, unless_blank
@@ -92,10 +94,8 @@ class Evaluation:
     def run(self) -> Results:
         """Every process gets the results, and the first writes them."""
         check_alpha(self.alpha)
-        try:
+        with writing(Path(self.out)):
             Path(self.out).mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"Cannot make the folder {self.out}: {error.strerror}.") from error
         with self.processes.only_first_prints():
             return self._from_file(Path(self.responses)) if self.responses else self._from_model()
 
@@ -208,9 +208,13 @@ class Evaluation:
     @contextmanager
     def _started(self, swept: Iterable[str]) -> Iterator[None]:
         """Entered after the checks, so that bad input is refused at once, and before other processes are started."""
-        folder = evaluation_folder(Path(self.out), swept)
-        with reserved(folder) if self.processes.first else nullcontext(), self.processes.together():
-            yield
+        out, waiting = Path(self.out), f"Waiting for another evaluation into {self.out} to finish."
+        with ExitStack() as held:
+            if self.processes.first:
+                held.enter_context(locked(out / ".lock", out, waiting, quiet_seconds=0))
+                evaluation_folder(out, swept).check()
+            with self.processes.together():
+                yield
 
     def _sweeps(
         self, select: Selection, swept: dict[str, list[Setting]], generator: Generator, inputs: Inputs

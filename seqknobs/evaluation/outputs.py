@@ -3,12 +3,10 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
-
-from filelock import FileLock, Timeout
 
 from seqknobs.errors import InputError
 from seqknobs.evaluation.responses import write_responses
@@ -16,10 +14,9 @@ from seqknobs.evaluation.results import Results
 from seqknobs.evaluation.settings import Setting
 from seqknobs.files.output_folder import OutputFolder, matching
 from seqknobs.files.reading import read_json
-from seqknobs.files.scratch import writing
 from seqknobs.files.writing import write_text
-from seqknobs.logs import log
-from seqknobs.report import csv_text, write_report
+from seqknobs.report.evaluation import write_report
+from seqknobs.report.formats import csv_text
 
 SHARDS = ".pieces"
 _LONGEST_NAME = 200
@@ -48,27 +45,12 @@ def study_folder(out: Path) -> OutputFolder:
     return OutputFolder(out, _STUDY_FILES, _unlisted_study)
 
 
-@contextmanager
-def reserved(folder: OutputFolder) -> Iterator[None]:
-    """Locks the folder, so that another evaluation into it waits."""
-    lock = FileLock(folder.path / ".lock")
-    with ExitStack() as held:
-        with writing(folder.path):
-            try:
-                held.enter_context(lock.acquire(timeout=0))
-            except Timeout:
-                log.info("Waiting for another evaluation into %s to finish.", folder.path)
-                held.enter_context(lock.acquire())
-        folder.check()
-        yield
-
-
 def publish(results: Results, chosen: Sequence[Setting], out: Path) -> None:
     with evaluation_folder(out).replacing(keep_earlier=True) as folder:
         write_responses(folder / "responses.jsonl", results.runs)
         for setting in chosen:
             write_text(folder / _knobs_file(setting.name), setting.as_yaml())
-        rows = [(r.setting, r.seed, m.name, m.value(r.tallies[m.name])) for r in results.runs for m in results.metrics]
+        rows = [(r.setting, r.seed, m.name, r.value(m)) for r in results.runs for m in results.metrics]
         write_text(folder / "metrics.csv", csv_text([["setting", "seed", "metric", "value"], *rows]))
         write_text(folder / "settings.json", json.dumps(results.provenance, indent=2))
         write_report(results, folder)

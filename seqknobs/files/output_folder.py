@@ -41,7 +41,7 @@ class OutputFolder:
         """
         with writing(self.path), scratch_folder(self.path) as scratch:
             yield (new := scratch / "new")
-            earlier, written = self._own_files(), _hashes(new, new.rglob("*"))
+            earlier, written = self._own_files(), file_hashes(new, new.rglob("*"))
             self._refuse_others([self.path / name for name in written], earlier)
             write_text(self.path / _LIST, json.dumps([*earlier.items(), *written.items()], indent=1))
             if earlier and keep_earlier:
@@ -57,9 +57,9 @@ class OutputFolder:
 
     def _own_files(self) -> dict[str, str]:
         if not (self.path / _LIST).exists():
-            return _hashes(self.path, self.unlisted(self.path))
+            return file_hashes(self.path, self.unlisted(self.path))
         listed = read_json(self.path / _LIST)
-        found = _hashes(self.path, {self.path / name for name, _ in listed})
+        found = file_hashes(self.path, {self.path / name for name, _ in listed})
         return {name: digest for name, digest in found.items() if [name, digest] in listed}
 
     def _refuse_others(self, paths: Iterable[Path], own: dict[str, str]) -> None:
@@ -89,7 +89,8 @@ def matching(folder: Path, patterns: Iterable[str]) -> list[Path]:
     return [path for pattern in patterns for path in sorted(folder.glob(pattern))]
 
 
-def _hashes(folder: Path, paths: Iterable[Path]) -> dict[str, str]:
+def file_hashes(folder: Path, paths: Iterable[Path]) -> dict[str, str]:
+    """The SHA-256 of each of `paths` that is a file, by its path from `folder`."""
     hashes = {}
     for path in filter(Path.is_file, paths):
         with path.open("rb") as file:

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,6 @@ from filelock import FileLock, Timeout
 
 from seqknobs.files.scratch import WriteError, scratch_folder, writing
 from seqknobs.logs import log
-
-_SECONDS_BEFORE_LOGGING = 5
 
 
 def cache_folder() -> Path:
@@ -60,18 +58,20 @@ def make_once(target: Path, make: Callable[[Path], object]) -> Path:
     return target
 
 
-@contextmanager
-def turn_to_make(target: Path) -> Iterator[None]:
+def turn_to_make(target: Path) -> AbstractContextManager[object]:
     """Waits while another process makes `target`."""
+    return locked(target.with_name(f"{target.name}.lock"), target, f"Waiting for another process to prepare {target}")
+
+
+def locked(path: Path, target: Path, waiting: str, quiet_seconds: float = 5) -> AbstractContextManager[object]:
+    """Takes the lock file that guards `target`. Logs `waiting` if another process holds it for `quiet_seconds`."""
     with writing(target):
-        lock = FileLock(target.with_name(f"{target.name}.lock"))
+        lock = FileLock(path)
         try:
-            held = lock.acquire(timeout=_SECONDS_BEFORE_LOGGING)
+            return lock.acquire(timeout=quiet_seconds)
         except Timeout:
-            log.info("Waiting for another process to prepare %s", target)
-            held = lock.acquire()
-        with held:
-            yield
+            log.info(waiting)
+            return lock.acquire()
 
 
 def write_text(target: Path, text: str) -> None:

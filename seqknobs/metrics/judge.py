@@ -11,7 +11,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from tqdm import tqdm
 
-from seqknobs.checkpoints.hub import load_tokenizer, quiet_transformers
+from seqknobs.checkpoints.hub import load_tokenizer, loading, quiet_transformers
 from seqknobs.errors import InputError
 from seqknobs.model.linear import Linear
 
@@ -31,14 +31,13 @@ class Judge(ABC):
         self._cache: OrderedDict[str, np.ndarray] = OrderedDict()
         self._bytes = 0
         # Loading may initialise weights at random, which must not change a training run's random numbers.
-        with quiet_transformers(), torch.random.fork_rng(devices=[]), torch.inference_mode(False):
-            try:
-                self.load()
-            except InputError:
-                raise
-            except (OSError, ValueError) as error:
-                reason = str(error).strip().split("\n")[0]
-                raise InputError(f"Cannot load the judge {name!r}: {reason}") from error
+        with (
+            loading(f"the judge {name!r}"),
+            quiet_transformers(),
+            torch.random.fork_rng(devices=[]),
+            torch.inference_mode(False),
+        ):
+            self.load()
 
     @classmethod
     @cache

@@ -1,14 +1,13 @@
 """A study's jobs. A job's folder is named by a hash of all that its result depends on, so none can go stale."""
 
-import hashlib
 import json
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from seqknobs.errors import InputError
+from seqknobs.files.output_folder import file_hashes
 from seqknobs.files.reading import read_json
 from seqknobs.files.writing import write_text
 from seqknobs.study.config import Study
@@ -57,11 +56,8 @@ class Job:
 
 def plan(study: Study, precision: str, corpus: str | None, splits: dict[str, list[Example]]) -> list[Job]:
     """`corpus` is the corpus's key, and `splits` has the train, valid and test examples."""
-    return list(_jobs(study, precision, corpus, {name: data_fingerprint(split) for name, split in splits.items()}))
-
-
-def _jobs(study: Study, precision: str, corpus: str | None, data: dict[str, str]) -> Iterator[Job]:
-    root = Path(study.out).resolve()
+    root, jobs = Path(study.out).resolve(), list[Job]()
+    data = {name: data_fingerprint(split) for name, split in splits.items()}
     for name, condition in study.conditions.items():
         pretraining = [study.mini, corpus, condition.objective and [condition.objective, study.pretrain, precision]]
         start = condition.pretrained and _model_identity(condition.pretrained)
@@ -70,14 +66,11 @@ def _jobs(study: Study, precision: str, corpus: str | None, data: dict[str, str]
             first = None if condition.pretrained else Job("pretrain", name, seed, root, pretraining, None)
             second = Job("finetune", name, seed, root, finetuning, first)
             third = Job("evaluate", name, seed, root, [study.evaluate, condition.decoding, data["test"]], second)
-            yield from filter(None, (first, second, third))
+            jobs += filter(None, (first, second, third))
+    return jobs
 
 
 def _model_identity(model: str) -> list[str]:
     """What identifies a model: the hashes of its files if it is local, and else its hub name."""
-    path, digests = Path(model).expanduser(), []
-    for file in sorted(path.iterdir()) if path.is_dir() else [path]:
-        if file.is_file():
-            with file.open("rb") as stream:
-                digests.append(hashlib.file_digest(stream, "sha256").hexdigest())
-    return digests or [model]
+    path = Path(model).expanduser()
+    return list(file_hashes(path.parent, sorted(path.iterdir()) if path.is_dir() else [path]).values()) or [model]
