@@ -7,21 +7,17 @@ from seqknobs.cli.arguments import parse
 from seqknobs.evaluation.evaluation import Evaluation
 from seqknobs.evaluation.launchers import launched_processes
 from seqknobs.evaluation.results import Results
-from seqknobs.report import summary
+from seqknobs.report.metric_tables import summary
 
 
 def main(arguments: list[str]) -> Results:
-    evaluation = parse(Evaluation, "evaluate", [*_flags_of_launcher(), *map(_without_trainer, arguments)])
+    devices, nodes = launched_processes()  # The defaults, under torchrun or SLURM.
+    launched = [f"--devices={devices}", f"--num_nodes={nodes}"]
+    evaluation = parse(Evaluation, "evaluate", [*launched, *map(_without_trainer, arguments)])
     results = evaluation.run()
     if evaluation.processes.first:
         print(f"{summary(results)}\n\nReport: {Path(evaluation.out, 'report.html').resolve()}")
     return results
-
-
-def _flags_of_launcher() -> list[str]:
-    """Under torchrun or SLURM, `devices` and `num_nodes` default to the processes that the launcher started."""
-    devices, nodes = launched_processes()
-    return [f"--devices={devices}", f"--num_nodes={nodes}"]
 
 
 def _without_trainer(word: str) -> str:

@@ -1,8 +1,7 @@
 """Generates the responses of each setting and seed, one model at a time, and measures them."""
 
 import platform
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import distributions
 from statistics import fmean
@@ -12,14 +11,14 @@ import numpy as np
 import torch
 from tqdm.auto import tqdm
 
-from seqknobs import DecodingChanges, InputError, LayoutChanges, Steerer
+from seqknobs import DecodingChanges, LayoutChanges, Steerer
 from seqknobs.checkpoints import storage
 from seqknobs.checkpoints.checkpoint import ModelSpec
 from seqknobs.devices import float_dtype
 from seqknobs.evaluation.processes import Processes
-from seqknobs.evaluation.results import AttentionMap, Run, tokenization_of
+from seqknobs.evaluation.results import AttentionMap, Run, grouped, seed_values, tokenization_of
 from seqknobs.evaluation.selection import Means
-from seqknobs.evaluation.settings import Setting, seeds_that_matter
+from seqknobs.evaluation.settings import Setting, errors_naming, seeds_that_matter
 from seqknobs.evaluation.shards import Shards, digest_of_model
 from seqknobs.generation.attention_map import attention_shares
 from seqknobs.logs import log
@@ -65,11 +64,11 @@ class Generator:
     def load(self, settings: Sequence[Setting], examples: list[Example]) -> None:
         """Loads each model and tries each setting, so that bad input is refused before any generation."""
         borrowed = []
-        for model, group in reversed(_by_model(settings).items()):
+        for model, group in reversed(grouped(settings, "model").items()):
             steerer = self._steerer(model)
             segments = steerer.spec.layout.segments(examples)
             for setting in group:
-                with _errors_naming(setting):
+                with errors_naming(setting.name):
                     knobs = setting.knobs.listed(self.questions).drawn(0)
                     # The longest phrase is enough to check the code.
                     code = knobs.code and replace(knobs.code, phrases=[max(knobs.code.phrases, key=len)])
@@ -82,15 +81,15 @@ class Generator:
 
     def encode(self, settings: Sequence[Setting], examples: list[Example]) -> Inputs:
         """Refuses a setting with a knob that acts on none of the examples."""
-        batches = {model: self._specs[model].encode(examples) for model in _by_model(settings)}
+        batches = {model: self._specs[model].encode(examples) for model in grouped(settings, "model")}
         for setting in settings:
-            with _errors_naming(setting):
+            with errors_naming(setting.name):
                 setting.knobs.examples_missed(batches[setting.model])
         return Inputs(examples, batches)
 
     def decodings(self) -> dict[str, Any]:
         """The decoding as plain data: for each model, if they differ."""
-        each = {str(model or self.model): asdict(b.decoding) for model, b in reversed(self._specs.items())}
+        each = {str(model or self.model): asdict(spec.decoding) for model, spec in reversed(self._specs.items())}
         first, *others = each.values()
         return first if all(other == first for other in others) else each
 
@@ -106,11 +105,8 @@ class Generator:
         """For each setting, each metric's mean over seeds."""
         runs, *_ = self.run(settings, seeds, inputs, mapped=0)
         measure(runs, self.metrics, self.shards.processes)
-        groups = {setting.name: [run for run in runs if run.setting == setting.name] for setting in settings}
-        return {
-            name: {m.name: fmean(m.value(run.tallies[m.name]) for run in group) for m in self.metrics}
-            for name, group in groups.items()
-        }
+        values = seed_values(runs, self.metrics).items()
+        return {name: {metric: fmean(each) for metric, each in found.items()} for name, found in values}
 
     def run(
         self, settings: Sequence[Setting], seeds: Sequence[int], inputs: Inputs, mapped: int = _MAPPED_SETTINGS
@@ -118,7 +114,7 @@ class Generator:
         """The runs, attention maps for the first `mapped` settings, and notes on what was cut or missed."""
         runs: dict[str, list[Run]] = {setting.name: [] for setting in settings}
         maps, notes, examples = [], [], inputs.examples
-        for model, group in _by_model(settings).items():
+        for model, group in grouped(settings, "model").items():
             steerer, batch = self._steerer(model), inputs.batches[model]
             decoding, listed = steerer.spec.decoding, {s.name: s.knobs.listed(self.questions) for s in group}
             pairs = [(name, seed) for name in listed for seed in seeds_that_matter(listed[name], decoding, seeds)]
@@ -127,17 +123,15 @@ class Generator:
             outcomes = self.shards.run(steerer, [versions(), *(self._digests[name] for name in names)], batch, trials)
             lengths: dict[str, list[int]] = {name: [] for name in listed}
             for (name, seed), outcome in zip(pairs, outcomes, strict=True):
-                runs[name].append(
-                    Run(name, seed, examples, steerer.vocabulary.decode(outcome.ids), {}, outcome.log_probs)
-                )
+                responses = steerer.vocabulary.decode(outcome.ids)
+                runs[name].append(Run(name, seed, examples, responses, {}, outcome.log_probs))
                 lengths[name] += map(len, outcome.ids)
                 if seed == seeds[0] and name in [setting.name for setting in settings[:mapped]]:
                     for n, ids in enumerate(outcome.ids[:_MAPPED_CONTEXTS]):
                         shares = attention_shares(steerer, batch[n : n + 1], listed[name].drawn(seed), ids)
                         tokens = [steerer.vocabulary.tokenizer.decode([token], False) for token in ids]
-                        maps.append(
-                            AttentionMap(name, examples[n], tokens, list(shares), np.stack(list(shares.values()), 1))
-                        )
+                        table = np.stack(list(shares.values()), 1)
+                        maps.append(AttentionMap(name, examples[n], tokens, list(shares), table))
             missed = dict.fromkeys(note for setting in group for note in setting.knobs.notes(batch))
             found = [*missed, *_length_limit_notes(lengths, steerer.length_limit(decoding))]
             for note in found if mapped else ():  # A sweep's candidates are not reported on.
@@ -179,14 +173,6 @@ def versions() -> dict[str, str]:
     }
 
 
-@contextmanager
-def _errors_naming(setting: Setting) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"Setting {setting.name}: {error}") from error
-
-
 def _length_limit_notes(lengths: dict[str, list[int]], limit: int) -> list[str]:
     """A sentence on the responses that reached the length limit, given the lengths of each setting's."""
     counts = {name: (sum(length >= limit for length in each), len(each)) for name, each in lengths.items()}
@@ -197,10 +183,3 @@ def _length_limit_notes(lengths: dict[str, list[int]], limit: int) -> list[str]:
 def _borrowed(knobs: Knobs, steerer: Steerer) -> list[str]:
     names = filter(None, [knobs.code and knobs.code.encoder, *(mix.model for mix in knobs.mixes)])
     return [str(steerer.spec.origin if name == PRETRAINED else name) for name in names]
-
-
-def _by_model(settings: Sequence[Setting]) -> dict[str | None, list[Setting]]:
-    groups: dict[str | None, list[Setting]] = {}
-    for setting in settings:
-        groups.setdefault(setting.model, []).append(setting)
-    return groups

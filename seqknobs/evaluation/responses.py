@@ -2,25 +2,15 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from seqknobs.errors import InputError
-from seqknobs.evaluation.results import Run
+from seqknobs.evaluation.results import Run, grouped
 from seqknobs.files.reading import read_records
 from seqknobs.files.writing import write_records
 from seqknobs.logs import log
-from seqknobs.text.examples import (
-    DEFAULT_ID,
-    Example,
-    given,
-    given_fields,
-    optional_label,
-    optional_text,
-    split_speaker,
-    unless_blank,
-)
+from seqknobs.text.examples import DEFAULT_ID, Example, given, given_fields, optional_label, optional_text
 
 Line = tuple[str, Mapping[str, Any]]
 """A record's place in the file, for messages, and the record."""
@@ -55,15 +45,13 @@ def read_responses(path: Path, known: Sequence[Example] | None) -> list[Run]:
                 f"data has {len(known):,} examples. Check --data and --split, or give each line its example's `id`."
             )
         examples = _by_id(path, lines, ids, known) if any(ids) else known or map(Example, map(str, range(len(lines))))
-        completed = [_completed(example, *line) for example, line in zip(examples, lines, strict=True)]
+        completed = [e.with_references(record, place) for e, (place, record) in zip(examples, lines, strict=True)]
         runs.append(Run(setting, seed, completed, [record["response"] for _, record in lines], {}))
     return runs
 
 
 def _by_id(path: Path, lines: list[Line], ids: list[str], known: Sequence[Example] | None) -> Iterator[Example]:
-    by_id: dict[str, list[Example]] = {}
-    for example in known or ():
-        by_id.setdefault(example.id, []).append(example)
+    by_id = grouped(known or (), "id")
     seen: dict[str, list[str]] = {}
     for (place, _), name in zip(lines, ids, strict=True):
         if known is not None and name not in by_id:
@@ -80,23 +68,6 @@ def _by_id(path: Path, lines: list[Line], ids: list[str], known: Sequence[Exampl
     if unsure := sum(len(places) for name, places in seen.items() if len(places) < len(by_id.get(name, ()))):
         message = "%s: %d response(s) have an id that more examples share, and got the first ones' references."
         log.warning(message, path, unsure)
-
-
-def _completed(example: Example, place: str, record: Mapping[str, Any]) -> Example:
-    """The example with the line's references, and with the line's `source` if the example has no input."""
-    if not (example.turns or example.source or given(record, "turns")) and _has_source(record):
-        example = replace(example, source=Example.of({"source": record["source"]}, place).source)
-    return replace(
-        example,
-        target=unless_blank(split_speaker(optional_text(record, "target", place) or "")[1]) or example.target,
-        knowledge=unless_blank(optional_text(record, "knowledge", place)) or example.knowledge,
-        conversation=optional_label(record, "conversation", place) or example.conversation,
-    )
-
-
-def _has_source(record: Mapping[str, Any]) -> bool:
-    source = given(record, "source")
-    return any(isinstance(text, str) for text in (source.values() if isinstance(source, Mapping) else [source]))
 
 
 def _check_one_system(path: Path, lines: list[Line]) -> None:
@@ -127,11 +98,5 @@ def _seed(record: Mapping[str, Any], place: str) -> int:
 
 
 def write_responses(path: Path, runs: Sequence[Run]) -> None:
-    write_records(
-        path,
-        (
-            {"id": example.id, "setting": run.setting, "seed": run.seed, "response": response}
-            for run in runs
-            for example, response in zip(run.examples, run.responses, strict=True)
-        ),
-    )
+    pairs = ((run, *pair) for run in runs for pair in zip(run.examples, run.responses, strict=True))
+    write_records(path, ({"id": e.id, "setting": r.setting, "seed": r.seed, "response": text} for r, e, text in pairs))

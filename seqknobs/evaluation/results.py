@@ -1,14 +1,17 @@
 """The results of an evaluation, from which the report is written."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from operator import attrgetter
+from typing import Any, TypeVar
 
 import numpy as np
 
 from seqknobs.metrics.base import Metric
 from seqknobs.metrics.tokens import Tokenization
 from seqknobs.text.examples import Example
+
+Item = TypeVar("Item")
 
 
 @dataclass
@@ -23,6 +26,23 @@ class Run:
     tallies: dict[str, np.ndarray]
     """For each metric's name, `Metric.tally` of the responses."""
     target_log_probs: list[np.ndarray | None] | None = None
+
+    def value(self, metric: Metric) -> float:
+        return float(metric.value(self.tallies[metric.name]))
+
+
+def grouped(items: Iterable[Item], attribute: str) -> dict[Any, list[Item]]:
+    """The items by an attribute's value, such as runs by their `setting`, in the order of first appearance."""
+    groups: dict[Any, list[Item]] = {}
+    for item in items:
+        groups.setdefault(attrgetter(attribute)(item), []).append(item)
+    return groups
+
+
+def seed_values(runs: Sequence[Run], metrics: Sequence[Metric]) -> dict[str, dict[str, list[float]]]:
+    """For each setting and metric, the value with each seed."""
+    settings = grouped(runs, "setting").items()
+    return {name: {m.name: [run.value(m) for run in group] for m in metrics} for name, group in settings}
 
 
 def tokenization_of(runs: Sequence[Run]) -> Tokenization:

@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields
 from functools import cache
 from itertools import product
@@ -31,6 +32,14 @@ class Setting:
 
     def as_yaml(self) -> str:
         return dump_yaml(asdict(self.knobs))
+
+
+@contextmanager
+def errors_naming(setting: str, kinds: tuple[type[Exception], ...] = (InputError,)) -> Iterator[None]:
+    try:
+        yield
+    except kinds as error:
+        raise InputError(f"Setting {setting}: {bad_input_in(error) or error}") from error
 
 
 def seeds_that_matter(knobs: Knobs, decoding: Decoding, seeds: Sequence[int]) -> list[int]:
@@ -66,10 +75,8 @@ def candidates(name: str, given: Mapping[str, Any] | str | None, paths: Paths) -
         label = f"{name} ({', '.join(choices)})" if choices else name
         if not isinstance(model := filled.pop("model", None), str | None):
             raise InputError(f"Setting {name}: `model` is {model!r:.60}, but must be a name or a path, as text.")
-        try:
+        with errors_naming(name, (ArgumentError, ValueError)):
             knobs = _parser().instantiate(_parser().parse_object({"knobs": _without_nulls(filled, Knobs)})).knobs
-        except (ArgumentError, ValueError) as error:
-            raise InputError(f"Setting {name}: {bad_input_in(error) or error}") from error
         settings[label] = Setting(label, knobs, model)
     # Of all combinations, some may have `guidance` with nothing to strengthen.
     return [setting for setting in settings.values() if not setting.knobs.idle_knob] or list(settings.values())
@@ -90,10 +97,8 @@ def _combinations(name: str, given: Mapping[str, Any] | str | None, paths: Paths
     tree = (read_yaml(Path(find(given)).expanduser()) if isinstance(given, str) else given) or {}
     if not isinstance(tree, dict):
         raise InputError(f"Setting {name} is {tree!r:.60}, but must map the names of knobs to their values.")
-    try:
+    with errors_naming(name):
         return _expand(tree, (), paths)
-    except InputError as error:
-        raise InputError(f"Setting {name}: {error}") from error
 
 
 def _expand(node: Any, path: tuple[Any, ...], paths: Paths) -> list[tuple[Any, list[str]]]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from seqknobs.evaluation.results import Results, Run
+from seqknobs.evaluation.results import Results, Run, grouped
 from seqknobs.metrics.base import Metric, SetMetric
 from seqknobs.metrics.statistics import (
     MIN_CONVERSATIONS,
@@ -50,17 +50,6 @@ Comparisons = dict[str, dict[str, Comparison]]
 """By metric, then by setting, with the baseline first."""
 
 
-def runs_by_setting(results: Results) -> dict[str, list[Run]]:
-    settings: dict[str, list[Run]] = {}
-    for run in results.runs:
-        settings.setdefault(run.setting, []).append(run)
-    return settings
-
-
-def seed_values(metric: Metric, runs: Sequence[Run]) -> list[float]:
-    return [float(metric.value(run.tallies[metric.name])) for run in runs]
-
-
 def example_keys(examples: Sequence[Example]) -> list[ExampleKey]:
     """Ids can repeat, since equal contexts get equal ones. The nth use of an id pairs with its nth use elsewhere."""
     uses: Counter[str] = Counter()
@@ -98,13 +87,13 @@ class Pairing:
 
 
 def compare(results: Results, pairing: Pairing) -> Comparisons:
-    settings = runs_by_setting(results)
+    settings = grouped(results.runs, "setting")
     return {metric.name: _compare_metric(metric, settings, pairing) for metric in results.metrics}
 
 
 def _compare_metric(metric: Metric, settings: dict[str, list[Run]], pairing: Pairing) -> dict[str, Comparison]:
     baseline, *others = settings
-    values = {name: seed_values(metric, runs) for name, runs in settings.items()}
+    values = {name: [run.value(metric) for run in runs] for name, runs in settings.items()}
     tallies = {
         name: [pairing.aligned(run, metric) for run, v in zip(runs, values[name], strict=True) if not math.isnan(v)]
         for name, runs in settings.items()

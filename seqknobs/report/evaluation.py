@@ -3,35 +3,21 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from seqknobs.evaluation.results import AttentionMap, Results, Sweep
-from seqknobs.report.comparison import ExampleKey, Pairing, compare, example_keys, runs_by_setting
+from seqknobs.evaluation.results import Results, Sweep, grouped
+from seqknobs.report.comparison import ExampleKey, Pairing, compare, example_keys
 from seqknobs.report.figures import write_figure
 from seqknobs.report.formats import write_table
-from seqknobs.report.metric_tables import (
-    counted,
-    extent,
-    heading,
-    metrics_table,
-    outcomes,
-    significance_table,
-    sweep_table,
-)
+from seqknobs.report.metric_tables import extent, heading, metrics_table, outcomes, significance_table, sweep_table
 from seqknobs.report.page import write_page
+from seqknobs.report.tables import counted
 from seqknobs.report.trade_off import Point, draw_trade_off
 from seqknobs.text.examples import Example, split_speaker
 
 CONTEXTS = 50
-
-
-@dataclass
-class _Context:
-    example: Example
-    responses: dict[str, str]
 
 
 def write_report(results: Results, out: Path) -> None:
@@ -40,22 +26,14 @@ def write_report(results: Results, out: Path) -> None:
     tables = {"metrics": metrics_table(results, comparisons), "significance": significance_table(results, comparisons)}
     for name, table in tables.items():
         write_table(table, out / "tables", name)
-    settings = runs_by_setting(results)
-    points = [
-        Point(
-            setting,
-            "setting" if index else "baseline",
-            {metric: (cells[setting].mean, cells[setting].sd) for metric, cells in comparisons.items()},
-        )
-        for index, setting in enumerate(settings)
-    ]
-    attention: dict[str, list[AttentionMap]] = {}
-    for attention_map in results.attention:
-        attention.setdefault(attention_map.example.id, []).append(attention_map)
+    settings = grouped(results.runs, "setting")
+    points = []
+    for index, setting in enumerate(settings):
+        values = {metric: (cells[setting].mean, cells[setting].sd) for metric, cells in comparisons.items()}
+        points.append(Point(setting, "setting" if index else "baseline", values))
     seeds, examples = extent(results)
-    conversations = counted([len(set(pairing.conversations.tolist()))], "conversation")
     if any(example.conversation for example in results.runs[0].examples):
-        examples += f" from {conversations}"
+        examples += " from " + counted([len(set(pairing.conversations.tolist()))], "conversation")
     write_page(
         out / "report.html",
         "evaluation.html",
@@ -67,7 +45,7 @@ def write_report(results: Results, out: Path) -> None:
         settings=settings,
         contexts=_contexts(results),
         context_count=len(pairing.conversations),
-        attention=list(attention.values()),
+        attention=list(grouped(results.attention, "example.id").values()),
         split_speaker=split_speaker,
     )
 
@@ -94,10 +72,11 @@ def _write_sweep(results: Results, sweep: Sweep, number: int, out: Path) -> dict
     return {"sweep": sweep, "name": name, "table": table, "plot": _write_plot(results, points, out, name)}
 
 
-def _contexts(results: Results) -> list[_Context]:
-    contexts: dict[ExampleKey, _Context] = {}
-    for run, *_ in runs_by_setting(results).values():
+def _contexts(results: Results) -> list[tuple[Example, dict[str, str]]]:
+    """The first examples, each with every setting's response."""
+    contexts: dict[ExampleKey, tuple[Example, dict[str, str]]] = {}
+    for run, *_ in grouped(results.runs, "setting").values():
         for key, example, response in zip(example_keys(run.examples), run.examples, run.responses, strict=True):
             if key in contexts or len(contexts) < CONTEXTS:
-                contexts.setdefault(key, _Context(example, {})).responses[run.setting] = response
+                contexts.setdefault(key, (example, {}))[1][run.setting] = response
     return list(contexts.values())

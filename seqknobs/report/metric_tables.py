@@ -1,14 +1,14 @@
 """An evaluation's tables and their captions."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from seqknobs.evaluation.results import Results, Sweep, tokenization_of
+from seqknobs.evaluation.results import Results, Sweep, grouped, tokenization_of
 from seqknobs.metrics.base import Metric
 from seqknobs.metrics.statistics import MIN_CONVERSATIONS, TABLE_LEVEL, mean_and_sd
-from seqknobs.report.comparison import Comparisons, runs_by_setting, seed_values
+from seqknobs.report.comparison import Comparisons
 from seqknobs.report.formats import plain_text
-from seqknobs.report.tables import Cell, Number, Table, number_spec
+from seqknobs.report.tables import Cell, Number, Table, counted, number_spec
 from seqknobs.text.terminal import one_line
 
 
@@ -16,25 +16,19 @@ def heading(metric: Metric) -> str:
     return metric.title + {True: " ↑", False: " ↓", None: ""}[metric.higher_is_better]
 
 
-def counted(counts: Iterable[int], noun: str) -> str:
-    """Such as "1 seed", "1,200 examples" or, where the counts differ, "3 to 5 seeds"."""
-    low, *_, high = sorted(list(counts) * 2)
-    return f"{low:,} to " * (low < high) + f"{high:,} {noun}" + "s" * (high != 1)
-
-
 def extent(results: Results) -> tuple[str, str]:
     """The numbers of seeds and of examples, in words."""
-    counts = [len(runs) for runs in runs_by_setting(results).values()]
+    counts = [len(runs) for runs in grouped(results.runs, "setting").values()]
     seeds = counted(counts, "seed") if max(counts) > 1 else "one run"
     return seeds, counted((len(run.examples) for run in results.runs), "example")
 
 
 def summary(results: Results) -> str:
     """The means over seeds, aligned for a terminal, and then the notes."""
-    settings = runs_by_setting(results)
+    settings = grouped(results.runs, "setting")
     columns = []
     for metric in results.metrics:
-        means = [mean_and_sd(seed_values(metric, runs))[0] for runs in settings.values()]
+        means = [mean_and_sd([run.value(metric) for run in runs])[0] for runs in settings.values()]
         columns.append([Number(mean, number_spec(means)) for mean in means])
     header = ["setting", *(metric.name for metric in results.metrics)]
     table = plain_text(Table("", header, list(zip(settings, *columns, strict=True)), transposed_header="metric"))
@@ -42,16 +36,14 @@ def summary(results: Results) -> str:
 
 
 def metrics_table(results: Results, comparisons: Comparisons) -> Table:
-    settings = runs_by_setting(results)
+    settings, alpha = grouped(results.runs, "setting"), results.alpha
     columns = []
     for metric in results.metrics:
         cells = comparisons[metric.name].values()
         means = [cell.mean for cell in cells]
         spec = number_spec(means)
         best = _best(metric, means, spec)
-        columns.append(
-            [Number(c.mean, spec, c.sd, c.marks(results.alpha), format(c.mean, spec) == best) for c in cells]
-        )
+        columns.append([Number(c.mean, spec, c.sd, c.marks(alpha), format(c.mean, spec) == best) for c in cells])
     seeds, examples = extent(results)
     several_seeds = len(results.runs) > len(settings)
     caption = f"{'Mean ± sample standard deviation over' if several_seeds else 'Values for'} {seeds}, on {examples}."
@@ -63,8 +55,8 @@ def metrics_table(results: Results, comparisons: Comparisons) -> Table:
             level = TABLE_LEVEL / max(cell.settings for cells in comparisons.values() for cell in cells.values())
             stricter = f", and below {level:.2g} by the t-test, which allows for the number of settings"
             caption += (
-                f" * p < {results.alpha:g} over seeds, by both a two-tailed t-test and Tukey's HSD"
-                f"{stricter if level < results.alpha else ''}"
+                f" * p < {alpha:g} over seeds, by both a two-tailed t-test and Tukey's HSD"
+                f"{stricter if level < alpha else ''}"
                 " (not tested where the seeds agree or the examples differ)."
             )
         caption += (

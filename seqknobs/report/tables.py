@@ -82,3 +82,9 @@ def number_spec(values: Iterable[float]) -> str:
         return ".2e"
     typical = sizes[len(sizes) // 2]
     return f".{4 if sizes[-1] < 0.01 else 3 if typical <= 1 else 2 if typical < 100 else 1}f"
+
+
+def counted(counts: Iterable[int], noun: str) -> str:
+    """Such as "1 seed", "1,200 examples" or, where the counts differ, "3 to 5 seeds"."""
+    low, *_, high = sorted(list(counts) * 2)
+    return f"{low:,} to " * (low < high) + f"{high:,} {noun}" + "s" * (high != 1)

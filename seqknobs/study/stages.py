@@ -23,6 +23,7 @@ from seqknobs.datamodules.members import Member
 from seqknobs.datamodules.splits import Splits
 from seqknobs.datamodules.text import TextData
 from seqknobs.evaluation.evaluation import Evaluation
+from seqknobs.evaluation.results import seed_values
 from seqknobs.generation.steerer import Steerer
 from seqknobs.lightning_modules import Denoiser, FineTuner
 from seqknobs.lightning_modules.folders import give_folder
@@ -106,12 +107,8 @@ class Stages:
             members=[Member(str(job.folder), job.seed, objective=self.condition(job).objective) for job in jobs],
             cuda_graph=study.cuda_graph,
         )
-        length = {
-            "max_steps": settings.steps,
-            "val_check_interval": settings.valid_every,
-            "check_val_every_n_epoch": None,
-        }
-        self._fit(jobs, module, self.text, [], **length)
+        length = {"max_steps": settings.steps, "val_check_interval": settings.valid_every}
+        self._fit(jobs, module, self.text, [], check_val_every_n_epoch=None, **length)
         for job, history in zip(jobs, module.histories, strict=True):
             job.finish(_failure("pre-training", history.diverged_by), validations=history.validations)
 
@@ -142,9 +139,8 @@ class Stages:
         for job, history in zip(jobs, module.histories, strict=True):
             curves: dict[str, list[dict[str, float]]] = {}
             for step, metric, plain, ctxaug, _ in probe.history.get(history.name, ()):
-                curves.setdefault(metric, []).append(
-                    {"step": step, "epoch": step / steps_per_epoch, "plain": plain, "ctxaug": ctxaug}
-                )
+                point = {"step": step, "epoch": step / steps_per_epoch, "plain": plain, "ctxaug": ctxaug}
+                curves.setdefault(metric, []).append(point)
             job.finish(_failure("fine-tuning", history.diverged_by), validations=history.validations, probe=curves)
 
     def evaluation(self, condition: Condition, job: Job | None = None) -> Evaluation:
@@ -172,13 +168,7 @@ class Stages:
     def evaluate(self, jobs: Sequence[Job]) -> None:
         for job in jobs:
             results = self.evaluation(self.condition(job), job).run()
-            values: dict[str, dict[str, list[float]]] = {}
-            for run in results.runs:
-                for metric in results.metrics:
-                    values.setdefault(run.setting, {}).setdefault(metric.name, []).append(
-                        metric.value(run.tallies[metric.name])
-                    )
-            job.finish(values=values)
+            job.finish(values=seed_values(results.runs, results.metrics))
 
     def scratch(self, jobs: Sequence[Job]) -> Path:
         """Where a group that trains keeps its joint checkpoint until it is done."""

@@ -101,6 +101,19 @@ class Example:
         fields["conversation"] = self.conversation
         return {name: value for name, value in fields.items() if value is not None}
 
+    def with_references(self, record: Mapping[str, Any], place: str) -> "Example":
+        """A copy with the references in a response's record, and with its `source` if the example has no input."""
+        source = given(record, "source")
+        has_text = any(isinstance(text, str) for text in (source.values() if isinstance(source, Mapping) else [source]))
+        takes_source = has_text and not (self.turns or self.source or given(record, "turns"))
+        return replace(
+            self,
+            source=Example.of({"source": source}, place).source if takes_source else self.source,
+            target=unless_blank(split_speaker(optional_text(record, "target", place) or "")[1]) or self.target,
+            knowledge=unless_blank(optional_text(record, "knowledge", place)) or self.knowledge,
+            conversation=optional_label(record, "conversation", place) or self.conversation,
+        )
+
 
 def split_speaker(turn: str) -> tuple[int | None, str]:
     """The number in a leading `<speakerN>` tag, if any, and the text after it."""

@@ -17,9 +17,10 @@ from scipy import stats
 
 from seqknobs.evaluation.results import AttentionMap, Results, Run, Sweep
 from seqknobs.metrics.base import Metric
-from seqknobs.report import csv_text, summary, write_report
 from seqknobs.report.comparison import Comparison, Pairing, compare
-from seqknobs.report.formats import latex, markdown, plain_text
+from seqknobs.report.evaluation import write_report
+from seqknobs.report.formats import csv_text, latex, markdown, plain_text
+from seqknobs.report.metric_tables import summary
 from seqknobs.report.tables import Number, Table
 from seqknobs.text.examples import Example
 
