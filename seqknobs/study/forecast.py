@@ -98,15 +98,14 @@ class Rehearsal(Stages):
     def seconds(self, group: Sequence[Job]) -> dict[str, float]:
         """The seconds that the group would take. Groups that would take the same are timed once."""
         stage, conditions = group[0].stage, [self.condition(job) for job in group]
-        setting = {"pretrain": "objective", "finetune": "pretrained", "evaluate": "decoding"}[stage]
+        setting, timer = {
+            "pretrain": ("objective", self._time_pretraining),
+            "finetune": ("pretrained", self._time_finetuning),
+            "evaluate": ("decoding", self._time_evaluation),
+        }[stage]
         kind = repr([stage, conditions[0].pretrained, [getattr(condition, setting) for condition in conditions]])
         if kind not in self.timed:
-            timers = {
-                "pretrain": self._time_pretraining,
-                "finetune": self._time_finetuning,
-                "evaluate": self._time_evaluation,
-            }
-            self.timed[kind] = timers[stage](group)
+            self.timed[kind] = timer(group)
         return self.timed[kind]
 
     def _time_pretraining(self, group: Sequence[Job]) -> dict[str, float]:

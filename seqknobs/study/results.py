@@ -1,5 +1,6 @@
 """All that a study found, as its report reads it."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,6 +32,15 @@ class Trained:
     report: str | None = None
     """Its own evaluation's page, relative to the study's folder."""
 
+    @property
+    def encoder_gain(self) -> float:
+        """That of the pre-trained checkpoint with the lowest loss, which is the one that is fine-tuned."""
+        return min(self.pretraining, key=lambda row: row["loss"])["encoder_gain"] if self.pretraining else math.nan
+
+    def seed_values(self, setting: str, metric: str) -> list[float]:
+        """The value with each decoding seed."""
+        return self.values.get(setting, {}).get(metric, []) if self.failure is None else []
+
 
 @dataclass
 class StudyResults:
@@ -40,3 +50,8 @@ class StudyResults:
     min_encoder_gain: float
     provenance: dict[str, Any]
     """The config, the data and the library versions, by the headings that the report shows."""
+
+    @property
+    def attributes(self) -> list[str]:
+        """The attributes that were steered, or all of them if no model got that far."""
+        return [name for name in ATTRIBUTES if any(name in model.values for model in self.models)] or list(ATTRIBUTES)

@@ -3,7 +3,7 @@
 import math
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from pathlib import Path
 
@@ -22,8 +22,8 @@ from seqknobs.study.config import Study
 from seqknobs.study.fingerprints import fingerprint
 from seqknobs.study.forecast import Forecast, forecast
 from seqknobs.study.plan import STAGES, Job, plan
-from seqknobs.study.report.conditions import best_encoder_gain
-from seqknobs.study.report.page import study_summary, write_study_report
+from seqknobs.study.report.page import write_study_report
+from seqknobs.study.report.tables import study_summary
 from seqknobs.study.results import StudyResults, Trained
 from seqknobs.study.stages import Stages
 
@@ -114,37 +114,34 @@ class Runner:
     def _run_group(self, group: Sequence[Job], timeout: float) -> None:
         if all(job.done for job in group):
             return
-        try:
-            with ExitStack() as locks:
-                for job in group:
-                    locks.enter_context(FileLock(self.out / "locks" / fingerprint(job.folder.name), timeout))
-                for job in group:
-                    if not job.done and job.after and (failure := job.after.result["failure"]):
-                        job.finish(failure)
-                if pending := [job for job in group if not job.done]:
-                    log.info("%s: %s", group[0].stage, _names(pending))
-                    getattr(self.stages, group[0].stage)(pending)
-                    shutil.rmtree(self.stages.scratch(pending), ignore_errors=True)
-        except Timeout:
-            pass
+        with suppress(Timeout), ExitStack() as locks:
+            for job in group:
+                locks.enter_context(FileLock(self.out / "locks" / fingerprint(job.folder.name), timeout))
+            for job in group:
+                if not job.done and job.after and (failure := job.after.result["failure"]):
+                    job.finish(failure)
+            if pending := [job for job in group if not job.done]:
+                log.info("%s: %s", group[0].stage, _names(pending))
+                getattr(self.stages, group[0].stage)(pending)
+                shutil.rmtree(self.stages.scratch(pending), ignore_errors=True)
 
     def _models(self) -> Iterator[Trained]:
         for job in (job for job in self.jobs if job.stage == "evaluate"):
             assert job.after
             tested, tuned, pretrained = job.result, job.after.result, job.after.after.result if job.after.after else {}
-            curve = pretrained.get("validations", [])
-            yield Trained(
+            model = Trained(
                 job.condition,
                 job.seed,
                 public=job.after.after is None,
                 failure=tested["failure"],
-                uses_encoder=best_encoder_gain(curve) >= self.study.min_encoder_gain if curve else None,
-                pretraining=curve,
+                pretraining=pretrained.get("validations", []),
                 finetuning=tuned.get("validations", []),
                 probe=tuned.get("probe", {}),
                 values=tested.get("values", {}),
                 report=None if tested["failure"] else f"{job.folder.relative_to(job.root).as_posix()}/report.html",
             )
+            model.uses_encoder = model.encoder_gain >= self.study.min_encoder_gain if model.pretraining else None
+            yield model
 
     def _provenance(self) -> dict[str, object]:
         tested = self.stages.test_splits

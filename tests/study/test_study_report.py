@@ -20,8 +20,8 @@ from seqknobs.study.config import Condition, Study
 from seqknobs.study.report import kew2023
 from seqknobs.study.report.conditions import conditions
 from seqknobs.study.report.figures import draw_pretraining, draw_probe, draw_rates
-from seqknobs.study.report.page import study_summary, write_study_report
-from seqknobs.study.report.tables import effects_table
+from seqknobs.study.report.page import write_study_report
+from seqknobs.study.report.tables import effects_table, study_summary
 from seqknobs.study.results import ATTRIBUTES, StudyResults, Trained
 from seqknobs.study.stages import Stages
 

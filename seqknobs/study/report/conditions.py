@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from seqknobs.evaluation.results import grouped
 from seqknobs.metrics.statistics import TABLE_LEVEL, mean_and_sd, t_test
 from seqknobs.study.report import kew2023
 from seqknobs.study.results import ATTRIBUTES, PLAIN, StudyResults, Trained
@@ -51,38 +52,17 @@ class Condition:
 
 
 def conditions(results: StudyResults) -> list[Condition]:
-    names = dict.fromkeys(model.condition for model in results.models)
-    return [Condition(name, [model for model in results.models if model.condition == name]) for name in names]
-
-
-def attributes(results: StudyResults) -> list[str]:
-    """The attributes that were steered, or all of them if no model got that far."""
-    return [name for name in ATTRIBUTES if any(name in model.values for model in results.models)] or list(ATTRIBUTES)
-
-
-def best_encoder_gain(validations: list[dict[str, float]]) -> float:
-    """The encoder gain of the checkpoint with the lowest loss, which is the one that is fine-tuned."""
-    return min(validations, key=lambda row: row["loss"])["encoder_gain"] if validations else math.nan
+    return [Condition(*group) for group in grouped(results.models, "condition").items()]
 
 
 def encoder_mark(model: Trained) -> str:
     return NO_ENCODER if model.uses_encoder is False else ""
 
 
-def seed_values(model: Trained, setting: str, metric: str) -> list[float]:
-    """The value with each decoding seed."""
-    return model.values.get(setting, {}).get(metric, []) if model.failure is None else []
-
-
 def effect(model: Trained, attribute: str) -> Effect:
-    plain, steered = (seed_values(model, setting, ATTRIBUTES[attribute]) for setting in (PLAIN, attribute))
+    plain, steered = (model.seed_values(setting, ATTRIBUTES[attribute]) for setting in (PLAIN, attribute))
     default, ctxaug = (100 * mean_and_sd(values)[0] for values in (plain, steered))
     return Effect(default, ctxaug - default, t_test(steered, plain))
-
-
-def seed_level(results: StudyResults) -> float:
-    """What one model's p-value has to be below: `alpha`, or less if the table has many models (Bonferroni)."""
-    return min(results.alpha, TABLE_LEVEL / max(sum(model.failure is None for model in results.models), 1))
 
 
 def is_significant(results: StudyResults, effects: Sequence[Effect]) -> bool:

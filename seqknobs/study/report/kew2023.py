@@ -1,49 +1,27 @@
 """What Kew and Sennrich (2023) report, under the names of our conditions, settings and metrics."""
 
-TITLES = {
-    "no_pt": "No PT",
-    "mlm_ps": "MLM+PS",
-    "mlm": "MLM",
-    "ps": "PS",
-    "si_fr": "SI-FR",
-    "si_pr_ms": "SI-PR-MS",
-    "si_pr_t5": "SI-PR-T5",
-    "mix_1_3": "SI-FR/PR 1:3",
-    "mix_1_1": "SI-FR/PR 1:1",
-    "mix_3_1": "SI-FR/PR 3:1",
-    "bart_base": "BART-base",
-    "t5_small": "T5-small",
-    "t5_small_lm": "T5-small-LM",
-}
+from typing import Any
 
+_CONDITIONS: dict[str, tuple[Any, ...]] = {
+    # The title, then the effects on questions and on positive sentiment.
+    "no_pt": ("No PT", (54.18, -8.27), (29.24, 11.99)),
+    "mlm_ps": ("MLM+PS", (35.24, 9.68), (39.19, 7.12)),
+    "mlm": ("MLM", (50.39, 5.42), (29.17, 5.11)),
+    "ps": ("PS", (40.61, -0.20), (34.52, 15.33)),
+    "si_fr": ("SI-FR", (50.79, 6.37), (31.46, 6.71)),
+    "si_pr_ms": ("SI-PR-MS", (44.87, -10.90), (35.65, 6.47)),
+    "si_pr_t5": ("SI-PR-T5", (54.04, -7.07), (34.00, 13.93)),
+    "mix_1_3": ("SI-FR/PR 1:3", (47.90, 2.42), None),
+    "mix_1_1": ("SI-FR/PR 1:1", (57.84, 2.82), None),
+    "mix_3_1": ("SI-FR/PR 3:1", (50.80, 5.51), None),
+    "bart_base": ("BART-base", (27.3, 26.7), (60.7, 17.6)),
+    "t5_small": ("T5-small", (28.5, -1.5), (58.9, 11.4)),
+    "t5_small_lm": ("T5-small-LM", (27.2, -1.2), (58.6, 1.9)),
+}
+TITLES = {name: title for name, (title, _, _) in _CONDITIONS.items()}
 EFFECTS = {
-    "questions": {
-        "no_pt": (54.18, -8.27),
-        "mlm_ps": (35.24, 9.68),
-        "mlm": (50.39, 5.42),
-        "ps": (40.61, -0.20),
-        "si_fr": (50.79, 6.37),
-        "si_pr_ms": (44.87, -10.90),
-        "si_pr_t5": (54.04, -7.07),
-        "mix_1_3": (47.90, 2.42),
-        "mix_1_1": (57.84, 2.82),
-        "mix_3_1": (50.80, 5.51),
-        "bart_base": (27.3, 26.7),
-        "t5_small": (28.5, -1.5),
-        "t5_small_lm": (27.2, -1.2),
-    },
-    "positive": {
-        "no_pt": (29.24, 11.99),
-        "mlm_ps": (39.19, 7.12),
-        "mlm": (29.17, 5.11),
-        "ps": (34.52, 15.33),
-        "si_fr": (31.46, 6.71),
-        "si_pr_ms": (35.65, 6.47),
-        "si_pr_t5": (34.00, 13.93),
-        "bart_base": (60.7, 17.6),
-        "t5_small": (58.9, 11.4),
-        "t5_small_lm": (58.6, 1.9),
-    },
+    "questions": {name: effect for name, (_, effect, _) in _CONDITIONS.items()},
+    "positive": {name: effect for name, (_, _, effect) in _CONDITIONS.items() if effect},
 }
 """The default rate in %, and CtxAug's change in points: Table 1, and the notebook behind Figures 1 and 3."""
 READ_OFF_A_PLOT = {("questions", name) for name in ("bart_base", "t5_small", "t5_small_lm")}

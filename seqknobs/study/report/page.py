@@ -6,21 +6,12 @@ from pathlib import Path
 
 from seqknobs.report.figures import write_figure
 from seqknobs.report.formats import write_table
-from seqknobs.report.metric_tables import counted
 from seqknobs.report.page import write_page
+from seqknobs.report.tables import counted
 from seqknobs.study.report.conditions import Condition, conditions
 from seqknobs.study.report.figures import draw_pretraining, draw_probe, draw_rates
-from seqknobs.study.report.tables import (
-    effects_table,
-    encoder_note,
-    models_table,
-    quality_by_seed_table,
-    quality_table,
-    study_summary,
-)
+from seqknobs.study.report.tables import effects_table, encoder_note, models_table, quality_by_seed_table, quality_table
 from seqknobs.study.results import ATTRIBUTES, PLAIN, StudyResults
-
-__all__ = ["study_summary", "write_study_report"]
 
 _RATE_FIGURES = {"questions": "figure1", "positive": "figure3"}
 
@@ -57,8 +48,6 @@ def _write_figures(results: StudyResults, folder: Path) -> dict[str, str]:
     def write(name: str, draw: Callable[..., None], shown: list[Condition], **options: object) -> None:
         if shown:
             figures[name] = write_figure(partial(draw, conditions=shown, **options), folder, name)
-        else:  # An earlier run's figure would be taken for this run's.
-            (folder / f"{name}.pdf").unlink(missing_ok=True)
 
     for suffix, public in (("", True), ("-mini", False)):
         family = [group for group in groups if group.models[0].public == public]

@@ -5,22 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from seqknobs import metrics
-from seqknobs.metrics.statistics import mean_and_sd
+from seqknobs.metrics.statistics import TABLE_LEVEL, mean_and_sd
 from seqknobs.report.formats import plain_text
 from seqknobs.report.tables import Cell, Link, Number, Table, number_spec
 from seqknobs.study.report import kew2023
-from seqknobs.study.report.conditions import (
-    NO_ENCODER,
-    Condition,
-    attributes,
-    best_encoder_gain,
-    conditions,
-    effect,
-    encoder_mark,
-    is_significant,
-    seed_level,
-    seed_values,
-)
+from seqknobs.study.report.conditions import NO_ENCODER, Condition, conditions, effect, encoder_mark, is_significant
 from seqknobs.study.results import ATTRIBUTES, PLAIN, StudyResults, Trained
 from seqknobs.text.terminal import one_line
 
@@ -29,12 +18,12 @@ PAPER_SCALE = "The paper's values (Kew and Sennrich, 2023) come from its own dat
 
 def effects_table(results: StudyResults) -> Table:
     """Table 1. Its five columns for each attribute make one block."""
-    names, groups = attributes(results), conditions(results)
+    names, groups = results.attributes, conditions(results)
     rows: list[list[Cell]] = []
     for condition in groups:
         rows.append([condition.label, condition.seeds])
         for name in names:
-            by_seed = ", ".join(_seed_change(model, name, seed_level(results)) for model in condition.models)
+            by_seed = ", ".join(_seed_change(model, name, _seed_level(results)) for model in condition.models)
             rows[-1] += [*_ours(results, condition, name), by_seed, *_paper(condition, name)]
     header = ["Condition", "Seeds"]
     for name in names:
@@ -58,8 +47,13 @@ def _mean_rule(results: StudyResults) -> str:
     return f"p < {results.alpha:g} for every trained seed, in one direction and allowing for the number of conditions"
 
 
+def _seed_level(results: StudyResults) -> float:
+    """What one model's p-value has to be below: `alpha`, or less if the table has many models (Bonferroni)."""
+    return min(results.alpha, TABLE_LEVEL / max(sum(model.failure is None for model in results.models), 1))
+
+
 def _seed_rule(results: StudyResults) -> str:
-    return f"p < {seed_level(results):.2g}, which allows for the number of models"
+    return f"p < {_seed_level(results):.2g}, which allows for the number of models"
 
 
 def _effects_csv(results: StudyResults) -> Table:
@@ -69,7 +63,7 @@ def _effects_csv(results: StudyResults) -> Table:
     for condition in conditions(results):
         finished = condition.finished
         counts = len(finished), len(condition.models) - len(finished), sum(m.uses_encoder is False for m in finished)
-        for name in attributes(results):
+        for name in results.attributes:
             default, change = _ours(results, condition, name)
             changes = {model.seed: effect(model, name).change for model in finished}
             rows.append([condition.name, name, *map(str, counts), default, change, str(bool(change.marks)).lower()])
@@ -79,9 +73,8 @@ def _effects_csv(results: StudyResults) -> Table:
 
 def _ours(results: StudyResults, condition: Condition, attribute: str) -> tuple[Number, Number]:
     effects = [effect(model, attribute) for model in condition.finished]
-    significant = is_significant(results, effects)
-    change = _mean([each.change for each in effects], "+.1f")
-    return _mean([each.default for each in effects], ".1f"), replace(change, marks="*" * significant)
+    change = replace(_mean([each.change for each in effects], "+.1f"), marks="*" * is_significant(results, effects))
+    return _mean([each.default for each in effects], ".1f"), change
 
 
 def _paper(condition: Condition, attribute: str) -> tuple[Number, Number]:
@@ -110,7 +103,7 @@ def encoder_note(results: StudyResults) -> str:
 
 def study_summary(results: StudyResults) -> str:
     """Table 1 for a terminal, in ASCII but for users' names, with a line for each model that needs a look."""
-    names = attributes(results)
+    names = results.attributes
     rows: list[list[Cell]] = []
     for condition in conditions(results):
         rows.append([condition.name + "!" * any(map(encoder_mark, condition.finished)), condition.seeds])
@@ -138,7 +131,7 @@ def quality_table(results: StudyResults) -> Table:
     csv_rows: list[list[Cell]] = []
     for condition in conditions(results):
         ours = [
-            _mean([mean_and_sd(seed_values(model, PLAIN, name))[0] for model in condition.finished], spec)
+            _mean([mean_and_sd(model.seed_values(PLAIN, name))[0] for model in condition.finished], spec)
             for name, spec in specs.items()
         ]
         rows.append([condition.label, condition.seeds, *ours])
@@ -163,7 +156,7 @@ def quality_by_seed_table(results: StudyResults) -> Table:
     csv_rows: list[list[Cell]] = []
     for condition in conditions(results):
         for model in condition.finished:
-            cells = [_mean(seed_values(model, PLAIN, name), spec) for name, spec in specs.items()]
+            cells = [_mean(model.seed_values(PLAIN, name), spec) for name, spec in specs.items()]
             rows.append([condition.title + encoder_mark(model), str(model.seed), *cells])
             csv_rows.append([condition.name, str(model.seed), *cells])
     caption = "Each model's metrics with no knob: mean ± sample standard deviation over decoding seeds."
@@ -175,7 +168,7 @@ def _plain_metrics(results: StudyResults) -> dict[str, str]:
     """Each metric's number format, with the paper's metrics first."""
     measured = dict.fromkeys(name for model in results.models for name in model.values.get(PLAIN, ()))
     return {
-        name: number_spec(value for model in results.models for value in seed_values(model, PLAIN, name))
+        name: number_spec(value for model in results.models for value in model.seed_values(PLAIN, name))
         for name in dict.fromkeys([*kew2023.QUALITY, *measured])
         if name in measured
     }
@@ -186,15 +179,14 @@ def _title(metric: str) -> str:
 
 
 def models_table(results: StudyResults) -> Table:
-    names, level = attributes(results), seed_level(results)
+    names, level = results.attributes, _seed_level(results)
     rows: list[list[Cell]] = []
     csv_rows: list[list[Cell]] = []
     for condition in conditions(results):
         for model in condition.models:
             status = "finished" if model.failure is None else f"failed: {model.failure}"
             perplexities = [row["perplexity"] for row in model.finetuning if math.isfinite(row["perplexity"])]
-            gain = best_encoder_gain(model.pretraining)
-            cells = [Number(min(perplexities, default=math.nan), ".2f"), Number(gain, ".3f")]
+            cells = [Number(min(perplexities, default=math.nan), ".2f"), Number(model.encoder_gain, ".3f")]
             p_values = [effect(model, name).p for name in names]
             for name, p in zip(names, p_values, strict=True):
                 cells += [_rate(model, PLAIN, name), replace(_rate(model, name, name), marks="*" * (p < level))]
@@ -217,4 +209,4 @@ def models_table(results: StudyResults) -> Table:
 
 
 def _rate(model: Trained, setting: str, attribute: str) -> Number:
-    return _mean([100 * value for value in seed_values(model, setting, ATTRIBUTES[attribute])], ".1f")
+    return _mean([100 * value for value in model.seed_values(setting, ATTRIBUTES[attribute])], ".1f")
