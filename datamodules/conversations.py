@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 
-from seqknobs.errors import InputError
+from seqknobs.errors import InputError, check_at_least
 from seqknobs.text.examples import Example, split_speaker
 
 Window = tuple[str, ...]
@@ -31,8 +31,7 @@ def with_conversations(examples: list[Example]) -> list[Example]:
 
 def without_closing_turns(examples: list[Example], count: int) -> list[Example]:
     """Leaves out the last `count` examples of each conversation, which are mostly farewells."""
-    if count < 0:
-        raise InputError(f"`skip_closing_turns` is {count}, but must be at least 0.")
+    check_at_least(0, "skip_closing_turns", count)
     left, kept = Counter(example.conversation for example in examples), []
     for example in examples:
         if example.conversation is None or left[example.conversation] > count:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from seqknobs.datamodules.loader import Loader, TrainingBatch, TrainingLoader, batch_count, own_share, shuffled
 from seqknobs.datamodules.splits import Splits, overlap_note, spread
-from seqknobs.errors import InputError
+from seqknobs.errors import InputError, check_at_least
 from seqknobs.logs import log
 from seqknobs.text.batch import IGNORED, Batch
 from seqknobs.text.examples import Example, unless_blank
@@ -39,8 +39,7 @@ class DialogueData(LightningDataModule):
             limit: Use only this many examples of each split, spread evenly over it.
         """
         super().__init__()
-        if batch_size is not None and batch_size < 1:
-            raise InputError(f"`batch_size` is {batch_size}, but must be at least 1.")
+        check_at_least(1, "batch_size", batch_size)
         self.splits, self.batch_size, self.limit = Splits(root), batch_size or 20, limit
         self.root, self.predict_batch_size = root, batch_size
         self.names = {"train": "train", "valid": valid_split, "test": test_split}

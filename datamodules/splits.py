@@ -13,7 +13,7 @@ from seqknobs.datamodules.conversations import with_conversations, without_closi
 from seqknobs.datamodules.division import Division, divide, training_part_by_ids
 from seqknobs.datamodules.earlier_runs import training_data
 from seqknobs.datamodules.topical_chat import CLONE_FOLDERS, TopicalChat, clone_splits
-from seqknobs.errors import InputError
+from seqknobs.errors import InputError, check_at_least
 from seqknobs.files.reading import RECORD_SUFFIXES, SOURCE, read_records
 from seqknobs.logs import log
 from seqknobs.text.examples import Example, given, split_speaker
@@ -160,8 +160,7 @@ class Splits:
 
 def spread(examples: list[Example], limit: int | None) -> list[Example]:
     """At most `limit` examples at even distances, since the first ones would all come from a few conversations."""
-    if limit is not None and limit < 1:
-        raise InputError(f"`limit` is {limit}, but must be at least 1.")
+    check_at_least(1, "limit", limit)
     count = min(limit or len(examples), len(examples))
     return [examples[n * len(examples) // count] for n in range(count)]
 

@@ -13,7 +13,7 @@ from seqknobs.datamodules.corpus import Corpus, Split
 from seqknobs.datamodules.loader import Loader, TrainingBatch, TrainingLoader, shuffled
 from seqknobs.datamodules.objectives import Controls, Objective
 from seqknobs.datamodules.objectives import objective as objective_of
-from seqknobs.errors import InputError
+from seqknobs.errors import InputError, check_at_least
 from seqknobs.randomness import key_of
 from seqknobs.text.batch import IGNORED
 from seqknobs.text.vocabulary import Vocabulary
@@ -44,10 +44,8 @@ class TextData(LightningDataModule):
             limit: Read only this many documents.
         """
         super().__init__()
-        if batch_size < 1 or valid_blocks < 2:
-            raise InputError(
-                f"`batch_size` must be at least 1 and `valid_blocks` 2, not {batch_size} and {valid_blocks}."
-            )
+        check_at_least(1, "batch_size", batch_size)
+        check_at_least(2, "valid_blocks", valid_blocks)
         self.root, self.objective, self.batch_size = root, objective_of(objective), batch_size
         self._prepare_corpus = partial(Corpus.prepare, root, block_tokens=block_tokens, held_out=held_out, limit=limit)
         self.block_tokens, self.held_out, self.valid_blocks, self.limit = block_tokens, held_out, valid_blocks, limit

@@ -9,6 +9,12 @@ class InputError(ValueError):
     """Bad input. The message names the file, line or value, and says what to do."""
 
 
+def check_at_least(least: int, name: str, value: int | None) -> None:
+    """None passes, as an option that was not given."""
+    if value is not None and value < least:
+        raise InputError(f"`{name}` is {value}, but must be at least {least}.")
+
+
 def bad_input_in(error: BaseException) -> str | None:
     """The message for the user, if the input was at fault."""
     if isinstance(error, InputError) or _TYPES_TRIED in str(error):

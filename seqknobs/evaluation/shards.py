@@ -18,7 +18,7 @@ import torch
 from tqdm.auto import tqdm
 
 from seqknobs.checkpoints.checkpoint import Checkpoint
-from seqknobs.errors import InputError
+from seqknobs.errors import InputError, check_at_least
 from seqknobs.evaluation.processes import Processes
 from seqknobs.files.writing import atomic
 from seqknobs.generation.steerer import Steerer, Trial
@@ -57,8 +57,7 @@ class Shards:
     batch_size: int | None
 
     def __post_init__(self) -> None:
-        if self.batch_size is not None and self.batch_size < 1:
-            raise InputError(f"`batch_size` is {self.batch_size}, but must be at least 1.")
+        check_at_least(1, "batch_size", self.batch_size)
 
     def run(self, steerer: Steerer, models: object, batch: Batch, trials: Sequence[Trial]) -> list[Generated]:
         """As `Steerer.run`, with the model's decoding. `models` has the hashes of all models that it uses."""

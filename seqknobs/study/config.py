@@ -6,7 +6,8 @@ from typing import Literal
 from seqknobs import Decoding, InputError
 from seqknobs.checkpoints.mini import MiniBart
 from seqknobs.datamodules.objectives import Objective, objective
-from seqknobs.evaluation.checks import check_seeds
+from seqknobs.errors import check_at_least
+from seqknobs.evaluation.checks import check_alpha, check_seeds
 from seqknobs.metrics import MetricSpec
 from seqknobs.text.layout import Layout, LayoutName
 
@@ -30,10 +31,8 @@ class Condition:
     def __post_init__(self) -> None:
         if self.objective is not None:
             objective(self.objective)
-            if self.pretrained:
-                raise InputError(
-                    f"A condition has an objective or a checkpoint, but {self.pretrained} comes with both."
-                )
+        if self.objective is not None and self.pretrained:
+            raise InputError(f"A condition has an objective or a checkpoint, but {self.pretrained} comes with both.")
 
 
 @dataclass(frozen=True)
@@ -158,15 +157,11 @@ class Study:
             raise InputError("A study needs `conditions`.")
         check_seeds(self.seeds, "seeds")
         check_seeds(self.evaluate.seeds, "evaluate.seeds")
-        counts = {
-            "pretrain.steps": self.pretrain.steps,
-            "pretrain.valid_every": self.pretrain.valid_every,
-            "finetune.epochs": self.finetune.epochs,
-            "side_by_side": 1 if self.side_by_side is None else self.side_by_side,
-        }
-        for name, count in counts.items():
-            if count < 1:
-                raise InputError(f"`{name}` is {count}, but must be at least 1.")
+        check_alpha(self.alpha)
+        check_at_least(1, "pretrain.steps", self.pretrain.steps)
+        check_at_least(1, "pretrain.valid_every", self.pretrain.valid_every)
+        check_at_least(1, "finetune.epochs", self.finetune.epochs)
+        check_at_least(1, "side_by_side", self.side_by_side)
         if self.has_minis and not self.corpus:
             raise InputError("The mini models need text for their tokenizer and pre-training. Give it as --corpus.")
 

@@ -207,6 +207,7 @@ def test_a_folder_that_cannot_be_written_is_refused_before_training(tmp_path, mo
         ("--conditions={a: {objective: si_fr}, b: {pretrained: /no/model}}", "/no/model"),
         ("--corpus=EMPTY", "is empty"),
         ("--corpus=null", "--corpus"),
+        ("--alpha=5", "`alpha` is 5"),
         ("--evaluate.metrics=[blue]", "'blue'"),
         ("--finetune.learning_rate=-1", "learning_rate"),
         ("--finetune.layout=plain", "is a dialogue"),

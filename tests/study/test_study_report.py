@@ -15,6 +15,7 @@ from lxml import html
 from matplotlib.figure import Figure
 from scipy import stats
 
+from seqknobs.evaluation.outputs import study_folder
 from seqknobs.metrics import NAMES
 from seqknobs.study.config import Condition, Study
 from seqknobs.study.report import kew2023
@@ -229,7 +230,8 @@ DIVERGED = [{"step": 1, "loss": math.inf, "encoder_gain": math.nan}]
 )
 def test_a_sparse_study_shows_what_it_has_and_no_earlier_figure(out, tmp_path, model, figures):
     shutil.copytree(out, tmp_path, dirs_exist_ok=True)
-    write_study_report(study(model), tmp_path)
+    with study_folder(tmp_path).replacing(keep_earlier=False) as folder:
+        write_study_report(study(model), folder)
     page = html.parse(tmp_path / "report.html").getroot()
     assert figures_in(tmp_path) == figures
     assert len(page.xpath("//svg")) == len(figures)
