@@ -45,9 +45,8 @@ class BestModels(Callback):
                 path = self._new_path(history.name)
                 if trainer.is_global_zero:
                     progress = {"epoch": trainer.current_epoch, "global_step": trainer.global_step}
-                    storage.save(
-                        history.checkpoint(), path, **progress, **{"pytorch-lightning_version": lightning.__version__}
-                    )
+                    version = {"pytorch-lightning_version": lightning.__version__}
+                    storage.save(history.checkpoint(), path, **progress, **version)
 
     def state_dict(self) -> dict[str, Any]:
         return {"best": self.best}

@@ -7,7 +7,7 @@ from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 
-from seqknobs.callbacks.ranks import in_order
+from seqknobs.callbacks.responses import in_order
 from seqknobs.files.writing import write_records, write_text
 from seqknobs.lightning_modules.finetuner import FineTuner
 from seqknobs.lightning_modules.folders import new_folder, run_folder

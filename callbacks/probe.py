@@ -75,14 +75,13 @@ class CtxAugProbe(Callback):
             for note in setting.notes(self.batch):
                 log.warning("Probing %s: %s", measured.name, note)
 
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.on_train_batch_end(trainer, pl_module)
-
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         step = trainer.global_step
         power = step and round(self.growth ** round(math.log(step, self.growth)))
         if step in (power, trainer.estimated_stepping_batches):
             self.on_train_end(trainer, pl_module)
+
+    on_train_start = on_train_batch_end
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.settings and trainer.global_step > self.probed_step:

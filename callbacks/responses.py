@@ -1,4 +1,4 @@
-"""Generation during training, shared between the processes."""
+"""Generating responses in a trainer, with the work shared between its processes."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -8,7 +8,6 @@ from lightning import Trainer
 from tqdm import tqdm
 
 from seqknobs.callbacks.checkpoints import Checkpoints
-from seqknobs.callbacks.ranks import in_order
 from seqknobs.datamodules.loader import batch_count, own_share
 from seqknobs.generation.steerer import Steerer, Trial
 from seqknobs.metrics import Metric, Responses
@@ -41,3 +40,11 @@ def generate_responses(
             checkpoints.stop_if_signalled(trainer)
     by_trial = zip(*(pairs for _, pairs in in_order(trainer, numbered)), strict=True)
     return [Responses.to(examples, [text for text, _ in pairs], [scores for _, scores in pairs]) for pairs in by_trial]
+
+
+def in_order(trainer: Trainer, numbered: list[tuple[int, Any]]) -> list[tuple[int, Any]]:
+    """The items of all ranks, sorted by their numbers. Every rank has to call this."""
+    shares = [numbered] * trainer.world_size
+    if trainer.world_size > 1:
+        torch.distributed.all_gather_object(shares, numbered)
+    return sorted((item for share in shares for item in share), key=lambda item: item[0])

@@ -74,6 +74,5 @@ def _without_init_args(options: Any) -> Any:
 
 def _arguments(instance: object) -> dict[str, Any]:
     names = inspect.signature(type(instance).__init__).parameters
-    return {"class": type(instance).__name__} | {
-        name: getattr(instance, name) for name in names if hasattr(instance, name)
-    }
+    arguments = {name: getattr(instance, name) for name in names if hasattr(instance, name)}
+    return {"class": type(instance).__name__} | arguments

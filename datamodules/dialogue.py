@@ -1,19 +1,20 @@
 """The data module for fine-tuning and prediction: Topical-Chat or a user's examples, in the model's layout."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
 from lightning import LightningDataModule, Trainer
 from torch import Tensor
 
+from seqknobs.checkpoints.checkpoint import ModelSpec
 from seqknobs.datamodules.loader import Loader, TrainingBatch, TrainingLoader, batch_count, own_share, shuffled
 from seqknobs.datamodules.splits import Splits, overlap_note, spread
 from seqknobs.errors import InputError, check_at_least
 from seqknobs.logs import log
 from seqknobs.text.batch import IGNORED, Batch
-from seqknobs.text.examples import Example, unless_blank
-from seqknobs.text.trained_on import record_of
+from seqknobs.text.examples import Example, record_of, unless_blank
 
 
 class DialogueData(LightningDataModule):
@@ -53,11 +54,10 @@ class DialogueData(LightningDataModule):
         """The examples of `train`, `valid` or `test`. Outside `fit`, they may leave out what the model trained on."""
         return self._reported.get(stage) or spread(self.splits.read(self.names[stage]), self.limit)
 
-    def trained_on(self, earlier: str | None, model: str | None) -> str:
-        """`ModelSpec.trained_on` after training on this data. `earlier` is that of the starting `model`."""
-        if earlier is None and model:
-            earlier = self.splits.recovered_record(model)
-        return record_of(self.splits.read("train"), earlier)
+    def recorded_in(self, spec: ModelSpec, model: str | None) -> ModelSpec:
+        """The `spec` of the starting `model`, with the training split added to its `trained_on`."""
+        earlier = self.splits.recovered_record(model) if spec.trained_on is None and model else spec.trained_on
+        return replace(spec, trained_on=record_of(self.splits.read("train"), earlier))
 
     def setup(self, stage: str) -> None:
         self._reported.clear()

@@ -67,9 +67,8 @@ def run_seed() -> int:
 
 @lru_cache(maxsize=128)
 def shuffled(count: int, seed: int, epoch: int) -> Tensor:
-    return torch.randperm(
-        count, generator=torch.Generator().manual_seed(key_of("order", seed, epoch)), dtype=torch.int32
-    )
+    generator = torch.Generator().manual_seed(key_of("order", seed, epoch))
+    return torch.randperm(count, generator=generator, dtype=torch.int32)
 
 
 def own_share(trainer: Trainer, rows: Tensor, number: int, batch_size: int) -> Tensor:

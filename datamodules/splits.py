@@ -16,9 +16,8 @@ from seqknobs.datamodules.topical_chat import CLONE_FOLDERS, TopicalChat, clone_
 from seqknobs.errors import InputError, check_at_least
 from seqknobs.files.reading import RECORD_SUFFIXES, SOURCE, read_records
 from seqknobs.logs import log
-from seqknobs.text.examples import Example, given, split_speaker
+from seqknobs.text.examples import Example, given, keys_in, record_of, split_speaker
 from seqknobs.text.sentences import clean_questions
-from seqknobs.text.trained_on import keys_in, record_of
 
 _OTHER_NAMES = {"valid": ("valid_freq", "validation", "val", "dev"), "test": ("test_freq",)}
 _SHARD = re.compile(r"(.+?)(?:-\d{5}-of-(\d{5})(?:-[0-9a-f]+)?)?")  # as the Hugging Face hub names them

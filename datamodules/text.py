@@ -97,14 +97,13 @@ class TextData(LightningDataModule):
             weight = self._batches_in_a_step / tokens.clamp(min=1)
             return [batch._replace(weight=weight) for batch in own]
 
+        def batch(number: int) -> TrainingBatch:
+            return batches(trainer.current_epoch, number // accumulated)[number % accumulated]
+
         # An epoch's last, partial step is dropped so that all batches have one shape. Its blocks differ in each epoch.
         if len(corpus.train) < size:
             raise InputError(f"{self.root} gives {len(corpus.train)} training blocks, less than one batch of {size}.")
-        return TrainingLoader(
-            steps * accumulated,
-            lambda number: batches(trainer.current_epoch, number // accumulated)[number % accumulated],
-            trainer,
-        )
+        return TrainingLoader(steps * accumulated, batch, trainer)
 
     def val_dataloader(self) -> Loader:
         """The same blocks and noise every time. They come in pairs of neighbours, which share their topic."""

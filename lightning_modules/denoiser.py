@@ -45,9 +45,8 @@ class Denoiser(Seq2SeqModule):
             members: Several models to train side by side.
             cuda_graph: On a GPU, replay each whole step as a CUDA graph, and compile the layers of a long run.
         """
-        super().__init__(
-            OptimizerConfig(learning_rate, warmup_steps, weight_decay, gradient_clip), pretrained, members, cuda_graph
-        )
+        optimizer_config = OptimizerConfig(learning_rate, warmup_steps, weight_decay, gradient_clip)
+        super().__init__(optimizer_config, pretrained, members, cuda_graph)
         self.mini, self.dropout = mini, dropout
 
     @property
@@ -74,16 +73,11 @@ class Denoiser(Seq2SeqModule):
 
     def validation_sums(self, batch: TrainingBatch) -> dict[str, Tensor]:
         """`encoder_gain` is how much the loss rises when the encoder reads another block of the batch."""
-
-        def swapped(tensor: Tensor) -> Tensor:
-            return tensor.unflatten(0, (-1, 2)).flip(1).flatten(0, 1)
-
         assert batch.padding_mask is not None
+        neighbours = torch.arange(len(batch.labels), device=batch.labels.device) ^ 1  # 1, 0, 3, 2, ...
+        swapped = batch._replace(input_ids=batch.input_ids[neighbours], padding_mask=batch.padding_mask[neighbours])
         loss = self.losses(batch)
-        mismatched = self.losses(
-            batch._replace(input_ids=swapped(batch.input_ids), padding_mask=swapped(batch.padding_mask))
-        )
-        return {"loss": loss, "encoder_gain": mismatched - loss}
+        return {"loss": loss, "encoder_gain": self.losses(swapped) - loss}
 
     def on_validation_batch_end(
         self, outputs: object, batch: TrainingBatch, batch_idx: int, dataloader_idx: int = 0

@@ -11,7 +11,7 @@ from lightning import Callback
 
 from seqknobs import DecodingChanges, InputError, Knobs, Steerer
 from seqknobs.checkpoints import storage
-from seqknobs.checkpoints.checkpoint import Checkpoint, ModelSpec
+from seqknobs.checkpoints.checkpoint import Checkpoint
 from seqknobs.checkpoints.mini import MiniBart
 from seqknobs.datamodules.dialogue import DialogueData
 from seqknobs.datamodules.members import Member
@@ -67,12 +67,8 @@ class FineTuner(Seq2SeqModule):
             metrics: Measured on generated responses at each validation and in `test`, and logged as valid/NAME or
                 test/NAME.
         """
-        super().__init__(
-            OptimizerConfig(learning_rate, warmup_steps, weight_decay, gradient_clip),
-            pretrained,
-            members,
-            cuda_graph is not False,
-        )
+        optimizer_config = OptimizerConfig(learning_rate, warmup_steps, weight_decay, gradient_clip)
+        super().__init__(optimizer_config, pretrained, members, cuda_graph is not False)
         self.pads_any_layout, self.metrics = bool(cuda_graph), metrics
         self.mini, self.variant, self.dropout = mini, variant, dropout
         self.layout, self.knobs, self.decoding, self.seed = layout, knobs, decoding, seed
@@ -102,14 +98,11 @@ class FineTuner(Seq2SeqModule):
         suitable = own if dialogue == (own.name != "plain") else own.changed("hazarika2021" if dialogue else "plain")
         texts = _texts([*self.data.examples("train"), *self.data.examples("valid")])
         new = start.for_training(suitable.changed(self.layout), self.variant, self.dropout, texts)
-        return replace(new, spec=self._with_trained_on(new.spec, pretrained))
+        return replace(new, spec=self.data.recorded_in(new.spec, pretrained))
 
     @cached_property
     def _new_vocabulary(self) -> Vocabulary:
         return Vocabulary.train(list(_texts(self.data.examples("train"))), self.mini.vocabulary)
-
-    def _with_trained_on(self, spec: ModelSpec, source: str | None) -> ModelSpec:
-        return replace(spec, trained_on=self.data.trained_on(spec.trained_on, source))
 
     def set_models(self, checkpoints: Sequence[Checkpoint]) -> None:
         super().set_models([c.with_layout(self.layout).with_decoding(self.decoding) for c in checkpoints])
@@ -117,7 +110,7 @@ class FineTuner(Seq2SeqModule):
 
     def on_fit_start(self) -> None:
         if self.spec.trained_on is None:  # Checkpoints of 0.2.0 and older do not record their training data.
-            self.specs = [self._with_trained_on(spec, str(self.trainer.ckpt_path)) for spec in self.specs]
+            self.specs = [self.data.recorded_in(spec, str(self.trainer.ckpt_path)) for spec in self.specs]
         super().on_fit_start()
 
     def data_checksums(self) -> dict[str, str]:

@@ -25,10 +25,8 @@ class ValidationHistory:
 
     def add_validation(self, step: int, values: dict[str, float]) -> None:
         # A run that resumes at a validation repeats it.
-        self.validations = [
-            *(earlier for earlier in self.validations if earlier["step"] < step),
-            {"step": step, **values},
-        ]
+        earlier = [validation for validation in self.validations if validation["step"] < step]
+        self.validations = [*earlier, {"step": step, **values}]
 
     def show(self, tag: str, samples: Iterable[dict[str, str]], step: int) -> None:
         """Writes labelled texts to TensorBoard, indented so that it does not read them as Markdown."""

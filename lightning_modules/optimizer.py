@@ -24,10 +24,6 @@ class OptimizerConfig:
             if not value >= 0:
                 raise InputError(f"`{name}` is {value}, but must not be negative.")
 
-    def optimizer(self, parameters: Iterable[nn.Parameter], fused: bool) -> torch.optim.AdamW:
-        trained = [parameter for parameter in parameters if parameter.requires_grad]
-        return torch.optim.AdamW(trained, self.learning_rate, weight_decay=self.weight_decay, fused=fused)
-
     def factor(self, step: int, steps: float) -> float:
         """The share of the peak rate at `step`, in a run of `steps`."""
         if 0 < self.warmup_steps < 1 and steps == math.inf:

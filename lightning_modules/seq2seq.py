@@ -138,10 +138,8 @@ class Seq2SeqModule(LightningModule):
             board = boards[0] if boards and not member.name else None
             if member.name and trainer.is_global_zero:
                 board = SummaryWriter(str(run / member.name))
-            restored = self._restored.get(member.name, {})
-            self.histories.append(
-                ValidationHistory(member.name, partial(self.checkpoint, n), run / member.name, board, **restored)
-            )
+            checkpoint, restored = partial(self.checkpoint, n), self._restored.get(member.name, {})
+            self.histories.append(ValidationHistory(member.name, checkpoint, run / member.name, board, **restored))
         counts = self.spec.parameter_counts()
         log.info("Training %s of %s parameters.", f"{counts['trainable']:,}", f"{counts['parameters']:,}")
 
@@ -152,10 +150,12 @@ class Seq2SeqModule(LightningModule):
                 history.board.close()
 
     def configure_optimizers(self) -> Any:
+        config, steps = self.optimizer_config, self.trainer.estimated_stepping_batches
+        trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
         # A fused step would unscale float16's gradients itself, after they were clipped.
-        optimizer = self.optimizer_config.optimizer(self.parameters(), fused=self.trainer.precision != "16-mixed")
-        steps = self.trainer.estimated_stepping_batches
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: self.optimizer_config.factor(step, steps))
+        fused = self.trainer.precision != "16-mixed"
+        optimizer = torch.optim.AdamW(trained, config.learning_rate, weight_decay=config.weight_decay, fused=fused)
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: config.factor(step, steps))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def configure_gradient_clipping(self, optimizer: Any, *_: Any, **__: Any) -> None:

@@ -95,10 +95,6 @@ class ModelSpec:
         spec = cls(config, vocabulary, layout, variant, notes["origin"], trained_on=notes.get("trained_on"), **later)
         return spec.with_languages(notes["languages"], "The model") if "languages" in notes else spec
 
-    @classmethod
-    def from_description(cls, description: dict[str, Any]) -> "ModelSpec":
-        return cls.from_notes(description["config"], Vocabulary(**description["vocabulary"]), description)
-
     def with_languages(self, languages: Sequence[str], name: str) -> "ModelSpec":
         vocabulary, config = self.vocabulary.with_languages(languages, name), self.config
         if languages and config["model_type"] == "mbart":
@@ -142,7 +138,7 @@ class ModelSpec:
 
     def is_like(self, other: "ModelSpec") -> bool:
         """Whether the two have the same shape and read their input in the same way."""
-        ours, theirs = ((b.config, b.vocabulary.describe(), b.layout, b.variant) for b in (self, other))
+        ours, theirs = ((s.config, s.vocabulary.describe(), s.layout, s.variant) for s in (self, other))
         return ours == theirs
 
     def skeleton(self) -> Transformer:
@@ -177,9 +173,8 @@ class ModelSpec:
     @cached_property
     def text_vocabulary(self) -> Vocabulary:
         """The vocabulary as the layout uses it for examples, phrases and responses."""
-        return (
-            self.vocabulary.with_markers(self.config["vocab_size"]) if self.layout.name == "plain" else self.vocabulary
-        )
+        plain = self.layout.name == "plain"
+        return self.vocabulary.with_markers(self.config["vocab_size"]) if plain else self.vocabulary
 
     @property
     def prompt(self) -> list[int]:

@@ -22,6 +22,7 @@ from seqknobs.files.reading import read_json, read_text
 from seqknobs.files.writing import atomic
 from seqknobs.model.families import FAMILIES, Config
 from seqknobs.model.layers import ACTIVATIONS
+from seqknobs.text.vocabulary import Vocabulary
 
 KEY = "seqknobs"
 """The key of our settings in a Lightning checkpoint and in config.json."""
@@ -114,9 +115,8 @@ def _earlier_export(folder: Path) -> list[Path]:
     """The files of an export of ours that the folder holds."""
     with suppress(InputError, TypeError):
         if KEY in read_json(folder / "config.json"):
-            return matching(
-                folder, ["config.json", _GENERATION, _WEIGHTS[0], _VARIANT_WEIGHTS, _TRAINED_ON, *VOCABULARY_FILES]
-            )
+            names = ["config.json", _GENERATION, _WEIGHTS[0], _VARIANT_WEIGHTS, _TRAINED_ON, *VOCABULARY_FILES]
+            return matching(folder, names)
     return []
 
 
@@ -125,7 +125,7 @@ def _described(saved: Mapping[str, Any]) -> ModelSpec:
         raise InputError(
             "The checkpoint does not hold one seqknobs model. Models that trained together each have theirs."
         )
-    return ModelSpec.from_description(saved[KEY])
+    return ModelSpec.from_notes(saved[KEY]["config"], Vocabulary(**saved[KEY]["vocabulary"]), saved[KEY])
 
 
 def _load_folder(
@@ -134,12 +134,9 @@ def _load_folder(
     given = files.json("config.json")
     spec = with_languages(_spec(files, given))
     changed = given["model_type"].startswith(_VARIANT_TYPE)
-    path = files[_VARIANT_WEIGHTS] if changed else files.first(*_WEIGHTS)
-    shards = (
-        [files[n] for n in sorted(set(files.json(path.name)["weight_map"].values()))]
-        if path.suffix == ".json"
-        else [path]
-    )
+    shards = [files[_VARIANT_WEIGHTS] if changed else files.first(*_WEIGHTS)]
+    if shards[0].suffix == ".json":  # It is an index of the real ones.
+        shards = [files[name] for name in sorted(set(files.json(shards[0].name)["weight_map"].values()))]
     return Weights(files.name, shards).from_transformers(spec, device, dtype)
 
 

@@ -105,12 +105,10 @@ class Weights:
         self.tensors = {key: tensors[key] for key in keys}
 
     def _read(self) -> dict[str, Tensor]:
-        contents = [read_file(path) for path in self.files]
+        contents = [saved.get("state_dict", saved) for saved in map(read_file, self.files)]
         if self._versions() != self.versions:
             raise InputError(f"{self.name} changed while it was being read. Try again.")
-        return {
-            key.removeprefix("model."): t for saved in contents for key, t in saved.get("state_dict", saved).items()
-        }
+        return {key.removeprefix("model."): tensor for tensors in contents for key, tensor in tensors.items()}
 
     def _versions(self) -> list[tuple[int, int]]:
         return [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, self.files)]

@@ -47,9 +47,8 @@ def main(arguments: list[str]) -> None:
     run = run_folder(train(["fit", *(f"--{name}={value}" for name, value in options.items())]).trainer)
     gc.collect()
     places = [f"--model={run / 'export'}", f"--data={sample}", f"--out={run / 'evaluation'}"]
-    results = evaluate.main(
-        [f"--config={ROOT / 'configs/evaluate/knobs.yaml'}", *places, "--limit=16", "--seeds=[0,1]"]
-    )
+    config = ROOT / "configs/evaluate/knobs.yaml"
+    results = evaluate.main([f"--config={config}", *places, "--limit=16", "--seeds=[0,1]"])
     print(_samples([run for run in results.runs if run.seed == 0 and run.setting in _SHOWN]))
     print(f"Report: {(run / 'evaluation/report.html').resolve()}\nCurves: tensorboard --logdir {run}")
 

@@ -13,9 +13,7 @@ _WIDEST, _NARROWEST_COLUMN, _GAP = 150, 12, 3
 
 def side_by_side(example: Example, columns: Mapping[str, Sequence[str]], labels: Sequence[str] = ("",)) -> str:
     """`columns` maps each title to its responses, and `labels` name their rows."""
-    context = (
-        {"Knowledge": example.knowledge, "Last turn": example.cue} if example.turns is not None else example.source
-    )
+    context = example.source if example.turns is None else {"Knowledge": example.knowledge, "Last turn": example.cue}
     lines = [one_line(f"{name}: {text}") for name, text in (context or {}).items() if text]
     room = min(shutil.get_terminal_size((120, 0)).columns, _WIDEST) - max(map(len, labels))
     width = max(room // len(columns), _NARROWEST_COLUMN)

@@ -66,28 +66,22 @@ class BertScore(Metric):
         self._layer, self._baseline = layer, baseline
 
     def prepare(self, device: str) -> None:
-        self._judge_and_baseline()[0].move(device)
+        EmbeddingJudge.shared(self.model, self._layer_and_baseline[0]).move(device)
 
     def measure(self, responses: Responses) -> np.ndarray:
-        judge, baseline = self._judge_and_baseline()
+        layer, baseline = self._layer_and_baseline
         pairs = [(text, target or "") for text, target in zip(responses.texts, responses.target, strict=True)]
-        scores = []
+        scores: list[float] = []
         with progress_bar(self.title, len(pairs)) as bar:
             for start in range(0, len(pairs), _PAIRS_AT_ONCE):
                 part = pairs[start : start + _PAIRS_AT_ONCE]
-                outputs = judge([text for pair in part for text in pair])
-                scores += [
-                    _match(response, reference) for response, reference in zip(outputs[::2], outputs[1::2], strict=True)
-                ]
+                outputs = EmbeddingJudge.shared(self.model, layer)([text for pair in part for text in pair])
+                scores += map(_match, outputs[::2], outputs[1::2])
                 bar.update(len(part))
         return (np.array(scores) - baseline) / (1 - baseline)
 
-    def _judge_and_baseline(self) -> tuple[EmbeddingJudge, float]:
-        layer, baseline = self._settings
-        return EmbeddingJudge.shared(self.model, layer), baseline
-
     @cached_property
-    def _settings(self) -> tuple[int, float]:
+    def _layer_and_baseline(self) -> tuple[int, float]:
         from bert_score import utils
 
         # bert-score lists the older models without their owner's name, and has no baseline under the full one.

@@ -6,7 +6,7 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from seqknobs.files.limits import DIALOGUE_TURNS, TEXT_CHARACTERS
 _SPEAKER_TAG = re.compile(r"\s*<speaker([12])>\s?")
 DEFAULT_ID = re.compile(r"[0-9a-f]{16}")
 """Matches a default id, which is a hash of the input. Examples with the same input share it."""
-CONTENT_KEY_LENGTH = 8
+_CONTENT_KEY = re.compile(".{8}")
 
 
 @dataclass(frozen=True)
@@ -119,6 +119,15 @@ def split_speaker(turn: str) -> tuple[int | None, str]:
     """The number in a leading `<speakerN>` tag, if any, and the text after it."""
     tag = _SPEAKER_TAG.match(turn)
     return (int(tag[1]), turn[tag.end() :]) if tag else (None, turn)
+
+
+def record_of(examples: Iterable[Example], earlier: str | None = None) -> str:
+    """What a model trained on: the content keys of `examples` and of an `earlier` record, sorted and joined."""
+    return "".join(sorted(keys_in(earlier) | {example.content_key for example in examples}))
+
+
+def keys_in(record: str | None) -> set[str]:
+    return set(_CONTENT_KEY.findall(record or ""))
 
 
 def given(record: Mapping[str, Any], field: str) -> Any:

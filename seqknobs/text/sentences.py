@@ -42,9 +42,7 @@ def is_question(sentence: str) -> bool:
 
 def clean_questions(text: str) -> list[str]:
     """The questions that suit a control code, without those that end in a typo."""
-    return [
-        sentence for sentence in split_sentences(text) if is_question(sentence) and not _TYPO_AT_END.search(sentence)
-    ]
+    return [question for question in filter(is_question, split_sentences(text)) if not _TYPO_AT_END.search(question)]
 
 
 def _split(text: str, end_of_sentence: "re.Pattern[str] | regex.Pattern[str]") -> list[str]:

@@ -21,9 +21,7 @@ class TokenizerIds:
     def unknown(self, text: str) -> list[str]:
         """The parts of `text` that become the unknown token, other than its own spelling."""
         encoding = self._for_text.encode(text, add_special_tokens=False)
-        parts = (
-            text[start:end] for n, (start, end) in zip(encoding.ids, encoding.offsets, strict=True) if n == self.unk
-        )
+        parts = (text[slice(*span)] for n, span in zip(encoding.ids, encoding.offsets, strict=True) if n == self.unk)
         return [part for part in parts if self.tokenizer.token_to_id(part.strip()) != self.unk]
 
     @cached_property
