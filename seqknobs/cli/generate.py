@@ -10,8 +10,7 @@ from seqknobs.cli.arguments import parse
 from seqknobs.cli.side_by_side import side_by_side
 from seqknobs.datamodules.splits import Splits
 from seqknobs.devices import DtypeName
-from seqknobs.evaluation.checks import check_seeds
-from seqknobs.evaluation.settings import seeds_that_matter
+from seqknobs.evaluation.settings import check_seeds, seeds_that_matter
 from seqknobs.text.examples import Example
 from seqknobs.text.layout import LayoutChanges, LayoutName
 

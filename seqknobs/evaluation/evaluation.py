@@ -10,7 +10,6 @@ from typing import Any
 from seqknobs import DecodingChanges, InputError, Knobs
 from seqknobs.datamodules.splits import Splits, overlap_note
 from seqknobs.devices import DtypeName, choose_dtype
-from seqknobs.evaluation.checks import check_alpha, check_seeds
 from seqknobs.evaluation.generator import Generator, Inputs, measure, versions
 from seqknobs.evaluation.metric_choice import choose_metrics
 from seqknobs.evaluation.outputs import SHARDS, evaluation_folder, publish
@@ -18,12 +17,13 @@ from seqknobs.evaluation.processes import Devices, Processes
 from seqknobs.evaluation.responses import read_responses
 from seqknobs.evaluation.results import Results, Run, Sweep
 from seqknobs.evaluation.selection import Selection
-from seqknobs.evaluation.settings import Setting, candidates, check_paths, check_runs
+from seqknobs.evaluation.settings import Setting, candidates, check_paths, check_runs, check_seeds
 from seqknobs.evaluation.shards import Shards
 from seqknobs.files.scratch import writing
 from seqknobs.files.writing import locked
 from seqknobs.logs import log
 from seqknobs.metrics import Metric, MetricSpec
+from seqknobs.metrics.statistics import check_alpha
 from seqknobs.text.examples import Example, unless_blank
 from seqknobs.text.layout import LayoutChanges, LayoutName
 from seqknobs.text.terminal import one_line

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from seqknobs.errors import InputError
-from seqknobs.evaluation.checks import check_seeds
 from seqknobs.evaluation.results import Sweep
+from seqknobs.evaluation.settings import check_seeds
 from seqknobs.metrics import Metric
 
 Means = Mapping[str, float]

@@ -14,7 +14,7 @@ from jsonargparse import ArgumentError, ArgumentParser
 
 from seqknobs import Code, Decoding, Knobs, Mix
 from seqknobs.errors import InputError, bad_input_in
-from seqknobs.files.limits import CANDIDATES, RUNS
+from seqknobs.files.limits import CANDIDATES, RUNS, SEEDS
 from seqknobs.files.shipped import find
 from seqknobs.files.strict_yaml import dump_yaml, read_yaml
 
@@ -46,6 +46,13 @@ def seeds_that_matter(knobs: Knobs, decoding: Decoding, seeds: Sequence[int]) ->
     """Only the first seed, if neither tokens nor phrases are drawn at random."""
     greedy = decoding.temperature == 0 or decoding.top_k == decoding.num_beams == 1
     return list(seeds[:1] if greedy and not (knobs.code and knobs.code.sample) else seeds)
+
+
+def check_seeds(seeds: list[int], name: str) -> None:
+    if len(seeds) > SEEDS:
+        raise InputError(f"`{name}` has {len(seeds):,} seeds, but the limit is {SEEDS:,}.")
+    if not seeds or len(set(seeds)) < len(seeds):
+        raise InputError(f"`{name}` is {seeds}, but needs one or more, all different.")
 
 
 def check_paths(settings: Mapping[str, Any], paths: Paths) -> None:

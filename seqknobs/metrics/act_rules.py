@@ -56,23 +56,20 @@ _VERDICT = _any(r"""
 """)
 _DEGREE = _any("very so really real pretty quite too just most not kind_of kinda totally absolutely truly how what an?")
 _BELIEF = _any("bet imagine see know understand agree believe guess hear_you")
-_REACTION = re.compile(
-    "|".join(
-        [
-            rf"(?:{_DEGREE} )*{_VERDICT}(?: {_any('idea point one deal fact question stuff thing indeed')})?(?:,|$)",
-            rf"(?:how|what an?) (?:{_DEGREE} )*{_VERDICT}|what an? \w+$|good for\b|how about that",
-            _any("exactly absolutely definitely indeed agreed naturally certainly sure of_course for_sure") + "(?:,|$)",
-            _any("no_way no_kidding no_doubt no_wonder you_bet lucky_you there_you_go"),
-            _any("makes_sense me_too same_here i'll_be_darned"),
-            r"you(?:'re| are|'ve got to be| must be) (?:\w+ )?(?:kidding|joking|right)\b",
-            rf"i(?:'ll|'d| can| can'?t| would| do)? (?:\w+ly )?{_BELIEF}(?: {_any('it that so right')})?(?:,|$)",
-            r"i(?:'ll)? (?:bet|am sure) \w+ \w+$|i'm sure(?: \w+){0,2}$|i (?:know|see) what you\b",
-            r"(?:i )?(?:did not|didn'?t|never) (?:know|knew|realize) (?:about )?(?:that|this)(?: either)?(?:,|$)",
-            r"i had no idea(?:,|$)|i agree with (?:you|that)\b",
-            r"i (?:do not|don'?t) blame you",
-        ]
-    )
-)
+_REACTIONS = [
+    rf"(?:{_DEGREE} )*{_VERDICT}(?: {_any('idea point one deal fact question stuff thing indeed')})?(?:,|$)",
+    rf"(?:how|what an?) (?:{_DEGREE} )*{_VERDICT}|what an? \w+$|good for\b|how about that",
+    _any("exactly absolutely definitely indeed agreed naturally certainly sure of_course for_sure") + "(?:,|$)",
+    _any("no_way no_kidding no_doubt no_wonder you_bet lucky_you there_you_go"),
+    _any("makes_sense me_too same_here i'll_be_darned"),
+    r"you(?:'re| are|'ve got to be| must be) (?:\w+ )?(?:kidding|joking|right)\b",
+    rf"i(?:'ll|'d| can| can'?t| would| do)? (?:\w+ly )?{_BELIEF}(?: {_any('it that so right')})?(?:,|$)",
+    r"i(?:'ll)? (?:bet|am sure) \w+ \w+$|i'm sure(?: \w+){0,2}$|i (?:know|see) what you\b",
+    r"(?:i )?(?:did not|didn'?t|never) (?:know|knew|realize) (?:about )?(?:that|this)(?: either)?(?:,|$)",
+    r"i had no idea(?:,|$)|i agree with (?:you|that)\b",
+    r"i (?:do not|don'?t) blame you",
+]
+_REACTION = re.compile("|".join(_REACTIONS))
 _ABOUT_THAT = re.compile(
     r"(?:i think |i bet )?(?:that(?:'s|s|'d|'ll| is| was| would| will| must| sure| really| does| makes| seems)"
     rf"|(?:that |it )?sounds?)\b(?! {_any('why what how where when because')})"

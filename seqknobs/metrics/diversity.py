@@ -3,7 +3,7 @@
 import numpy as np
 
 from seqknobs.metrics.base import Metric, Responses, SetMetric
-from seqknobs.metrics.tokens import Tokens, composed, moses_tokens, ngrams, words
+from seqknobs.metrics.tokens import composed, moses_tokens, ngrams, words
 
 
 class UniqueRate(SetMetric):
@@ -32,12 +32,9 @@ class WordCount(Metric):
     """Counts words or, if `moses`, the cased Moses tokens that Kew and Sennrich count, which include punctuation."""
 
     def __init__(self, moses: bool = False) -> None:
-        self.moses = moses
+        self.split = moses_tokens if moses else words
         if moses:
             self.name, self.title = f"{self.name}_moses", f"{self.title} (Moses)"
-
-    def split(self, text: str) -> Tokens:
-        return moses_tokens(text) if self.moses else words(text)
 
 
 class Length(WordCount):

@@ -26,10 +26,10 @@ class Meteor(Overlap):
         _wordnet()  # Raises if WordNet is missing, even for texts that need no synonyms.
         left, right = (dict(enumerate(map(_caseless, side))) for side in (response, reference))
         weighted_length = _ALPHA * len(reference) + (1 - _ALPHA) * len(response)
-        matches = _take_matches(left, right, _itself)
+        matches = _take_matches(left, right)
         # NLTK looks for synonyms among the stems, not the words.
         left, right = ({n: _stem(word) for n, word in side.items()} for side in (left, right))
-        matches |= _take_matches(left, right, _itself)
+        matches |= _take_matches(left, right)
         matches |= _take_matches(left, right, _synonyms)
         if not matches:
             return 0.0
@@ -38,7 +38,7 @@ class Meteor(Overlap):
 
 
 def _take_matches(
-    response: Unmatched, reference: Unmatched, equals: Callable[[str], Iterable[str]]
+    response: Unmatched, reference: Unmatched, equals: Callable[[str], Iterable[str]] = lambda word: (word,)
 ) -> set[tuple[int, int]]:
     """From the end, pairs each response word with the last reference word that matches, and removes both."""
     places: dict[str, list[int]] = {}
@@ -50,10 +50,6 @@ def _take_matches(
             matches.add((here, places[reference.pop(max(fitting))].pop()))
             del response[here]
     return matches
-
-
-def _itself(word: str) -> tuple[str]:
-    return (word,)
 
 
 @lru_cache(2**16)

@@ -9,6 +9,9 @@ from statistics import NormalDist
 import numpy as np
 from numpy.polynomial import Chebyshev
 
+from seqknobs.errors import InputError
+from seqknobs.metrics.base import Metric, SetMetric
+
 TABLE_LEVEL = 0.025
 """The family-wise error rate of each of the two significance marks (* and †), over all settings of one metric."""
 MIN_CONVERSATIONS = 10
@@ -16,6 +19,11 @@ MIN_CONVERSATIONS = 10
 _ROOT = 8
 _ROUNDING = 1e-6
 """Values with a smaller relative difference count as equal, since fp32 rounding can cause it."""
+
+
+def check_alpha(alpha: float) -> None:
+    if not 0 < alpha < 1:
+        raise InputError(f"`alpha` is {alpha}, but must be between 0 and 1: for 5%, give 0.05.")
 
 
 def mean_and_sd(values: Sequence[float]) -> tuple[float, float]:
@@ -85,6 +93,22 @@ def _tukey_curve(count: int, freedom: float) -> Chebyshev:
 
     with warnings.catch_warnings(action="ignore", category=integrate.IntegrationWarning):  # Raised where p is 1.
         return Chebyshev.interpolate(tukey, min(44 + count // 2, 80), domain=[0, 1])
+
+
+class Jackknife:
+    """A setting's mean over seeds, and each seed's value without each group of conversations."""
+
+    def __init__(self, metric: Metric, tallies: Sequence[np.ndarray], groups: np.ndarray) -> None:
+        with np.errstate(all="ignore"):
+            self.mean = sum(map(metric.value, tallies)) / len(tallies)
+            self.left_out = np.array([metric.left_out(tally, groups) for tally in tallies])
+        self.step = metric.step / len(groups) if isinstance(metric, SetMetric) else 0
+
+    def against(self, baseline: "Jackknife", settings: int) -> tuple[float, float, float]:
+        difference = difference_of(self.mean, baseline.mean)
+        # Counts that differ by k steps have a variance of at least k squared steps.
+        variance = max(jackknife_variance(self.left_out, baseline.left_out), abs(difference) * self.step)
+        return paired_test(difference, variance, self.left_out.shape[1], settings)
 
 
 def jackknife_variance(left_out: np.ndarray, baseline: np.ndarray) -> float:

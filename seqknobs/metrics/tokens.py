@@ -4,9 +4,8 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import regex
 
@@ -32,8 +31,7 @@ _MOST_FOREIGN, _MOST_UNSPACED = 0.01, 0.1
 """The largest shares of foreign references, and of those without spaces, that leave the tokenizers unchanged."""
 
 
-@dataclass(frozen=True)
-class Tokenization:
+class Tokenization(NamedTuple):
     bleu: BleuTokenizer = "13a"
     """sacreBLEU's tokenizer of this name, for BLEU, Self-BLEU and METEOR."""
     english: bool = True
@@ -50,11 +48,18 @@ class Tokenization:
             return cls("13a", english)
         return cls("zh" if kinds["char"] <= _MOST_UNSPACED * len(texts) else "char", english)
 
+    @lru_cache(_CACHE_SIZE)  # noqa: B019, as there are only six distinct tokenizations.
     def bleu_tokens(self, text: str) -> Tokens:
-        return _bleu_tokens(text, self.bleu)
+        text = composed(text).rstrip()
+        if self.bleu != "13a":
+            return tuple(_sacrebleu(self.bleu)(text).split())
+        return tuple([token for chunk in text.split(" ") for token in _chunk_tokens(chunk)])
 
+    @lru_cache(_CACHE_SIZE)  # noqa: B019
     def rouge_tokens(self, text: str) -> Tokens:
-        return _rouge_tokens(text, self.english)
+        """Falls back to `words` for a text with no such tokens, such as an emoji alone, so that it matches itself."""
+        found = _ASCII_WORD.findall(composed(text).lower()) if self.english else _UNICODE_WORD.findall(caseless(text))
+        return tuple(found) or words(text)
 
 
 def composed(text: str) -> str:
@@ -93,21 +98,6 @@ def _kind(text: str) -> Literal["english", "foreign", "zh", "char"]:
     if 3 * len(unspaced) < len(tokens):
         return "foreign"
     return "zh" if all(map(_IS_HAN, unspaced)) else "char"
-
-
-@lru_cache(_CACHE_SIZE)
-def _rouge_tokens(text: str, english: bool) -> Tokens:
-    """Falls back to `words` for a text with no such tokens, such as an emoji alone, so that it matches itself."""
-    found = _ASCII_WORD.findall(composed(text).lower()) if english else _UNICODE_WORD.findall(caseless(text))
-    return tuple(found) or words(text)
-
-
-@lru_cache(_CACHE_SIZE)
-def _bleu_tokens(text: str, tokenizer: BleuTokenizer) -> Tokens:
-    text = composed(text).rstrip()
-    if tokenizer != "13a":
-        return tuple(_sacrebleu(tokenizer)(text).split())
-    return tuple([token for chunk in text.split(" ") for token in _chunk_tokens(chunk)])
 
 
 @lru_cache(_CACHE_SIZE)

@@ -9,16 +9,7 @@ import numpy as np
 
 from seqknobs.evaluation.results import Results, Run, grouped
 from seqknobs.metrics.base import Metric, SetMetric
-from seqknobs.metrics.statistics import (
-    MIN_CONVERSATIONS,
-    TABLE_LEVEL,
-    difference_of,
-    jackknife_variance,
-    mean_and_sd,
-    paired_test,
-    t_test,
-    tukey_hsd,
-)
+from seqknobs.metrics.statistics import MIN_CONVERSATIONS, TABLE_LEVEL, Jackknife, mean_and_sd, t_test, tukey_hsd
 from seqknobs.text.examples import Example
 
 ExampleKey = tuple[str, int]
@@ -107,34 +98,18 @@ def _compare_metric(metric: Metric, settings: dict[str, list[Run]], pairing: Pai
         paired = [name for name in alike if (np.vstack([scored[name], scored[baseline]]) == scored[name][0]).all()]
 
     comparisons = {name: Comparison(*mean_and_sd(values[name])) for name in settings}
-    baselines: dict[bytes, _Jackknife] = {}
+    baselines: dict[bytes, Jackknife] = {}
     for name in paired:
         shared = np.flatnonzero(scored[name].all(0) & scored[baseline].all(0))
         groups = np.unique(pairing.conversations[shared], return_inverse=True)[1] % _MOST_GROUPS
         if groups.max(initial=0) + 1 < MIN_CONVERSATIONS:
             continue
         if shared.tobytes() not in baselines:
-            baselines[shared.tobytes()] = _Jackknife(metric, [tally[shared] for tally in tallies[baseline]], groups)
-        ours = _Jackknife(metric, [tally[shared] for tally in tallies[name]], groups)
+            baselines[shared.tobytes()] = Jackknife(metric, [tally[shared] for tally in tallies[baseline]], groups)
+        ours = Jackknife(metric, [tally[shared] for tally in tallies[name]], groups)
         p, low, high = ours.against(baselines[shared.tobytes()], len(paired))
         comparisons[name] = replace(comparisons[name], paired=p, low=low, high=high)
     for name, p in tukey.items():
         unpaired = t_test(values[name], values[baseline])
         comparisons[name] = replace(comparisons[name], t_test=unpaired, tukey=p, settings=len(tukey))
     return comparisons
-
-
-class _Jackknife:
-    """A setting's mean over seeds, and each seed's value without each group of conversations."""
-
-    def __init__(self, metric: Metric, tallies: Sequence[np.ndarray], groups: np.ndarray) -> None:
-        with np.errstate(all="ignore"):
-            self.mean = sum(map(metric.value, tallies)) / len(tallies)
-            self.left_out = np.array([metric.left_out(tally, groups) for tally in tallies])
-        self.step = metric.step / len(groups) if isinstance(metric, SetMetric) else 0
-
-    def against(self, baseline: "_Jackknife", settings: int) -> tuple[float, float, float]:
-        difference = difference_of(self.mean, baseline.mean)
-        # Counts that differ by k steps have a variance of at least k squared steps.
-        variance = max(jackknife_variance(self.left_out, baseline.left_out), abs(difference) * self.step)
-        return paired_test(difference, variance, self.left_out.shape[1], settings)

@@ -7,8 +7,9 @@ from seqknobs import Decoding, InputError
 from seqknobs.checkpoints.mini import MiniBart
 from seqknobs.datamodules.objectives import Objective, objective
 from seqknobs.errors import check_at_least
-from seqknobs.evaluation.checks import check_alpha, check_seeds
+from seqknobs.evaluation.settings import check_seeds
 from seqknobs.metrics import MetricSpec
+from seqknobs.metrics.statistics import check_alpha
 from seqknobs.text.layout import Layout, LayoutName
 
 

@@ -17,8 +17,7 @@ from jsonargparse import ArgumentParser
 
 from seqknobs import Code, InputError, Knobs, Mix
 from seqknobs.cli.arguments import parse
-from seqknobs.evaluation.checks import check_seeds
-from seqknobs.evaluation.settings import Setting, candidates, check_runs
+from seqknobs.evaluation.settings import Setting, candidates, check_runs, check_seeds
 from seqknobs.files import limits
 from seqknobs.files.strict_yaml import read_yaml
 from seqknobs.steering.knobs import values_at
