@@ -54,8 +54,7 @@ class TextData(LightningDataModule):
 
     def new_corpus(self, vocabulary_size: int) -> Corpus:
         """The corpus, tokenized with a new vocabulary that is trained on it."""
-        if self._new is None:
-            self._new = self._prepare_corpus(vocabulary_size=vocabulary_size)
+        self._new = self._new or self._prepare_corpus(vocabulary_size=vocabulary_size)
         return self._new
 
     def corpus_for(self, vocabulary: Vocabulary) -> Corpus:

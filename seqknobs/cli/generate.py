@@ -2,7 +2,6 @@
 
 from argparse import ArgumentError, ArgumentParser
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 from seqknobs import DecodingChanges, InputError, Knobs, Steerer
@@ -57,22 +56,17 @@ class Generation:
     def run(self) -> tuple[Example, dict[str, list[str]]]:
         """The context, and each column's response for each seed. With no knob, there is one column."""
         check_seeds(self.seeds, "seeds")
-        example, settings = self._typed_example() or self._example_of(self.splits), {"unsteered": Knobs()}
+        typed, splits = self._typed_example(), Splits(self.data)
+        example, settings = typed or self._example_of(splits), {"unsteered": Knobs()}
         if self.knobs != Knobs():
-            settings["steered"] = self.knobs.listed(lambda: self.splits.questions())
+            settings["steered"] = self.knobs.listed(splits.questions)
         steerer = Steerer.load(self.model, self.layout, self.device, self.dtype)
-        if self.turns is None and self.source is None:
-            splits = self.splits.unseen_by({self.model: steerer.spec.trained_on})
-            example = self._example_of(splits)
+        example = typed or self._example_of(splits.unseen_by({self.model: steerer.spec.trained_on}))
         decoding = steerer.spec.with_decoding(self.decoding).decoding
         seeds = seeds_that_matter(self.knobs, decoding, self.seeds)
         outcomes = steerer.run([example], [(knobs, seed) for knobs in settings.values() for seed in seeds], decoding)
         responses = iter(steerer.vocabulary.decode([outcome.ids[0] for outcome in outcomes]))
         return example, {name: [next(responses) for _ in seeds] for name in settings}
-
-    @cached_property
-    def splits(self) -> Splits:
-        return Splits(self.data)
 
     def _typed_example(self) -> Example | None:
         given = [name for name in ("turns", "source", "index") if getattr(self, name) is not None]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 
 from jsonargparse import auto_cli
 
@@ -24,8 +25,6 @@ def show_noise(text: str = _TEXT, seed: int = 0, ratio: float = 0.3) -> None:
         seed: Chooses the noise. All objectives get the same random draws.
         ratio: The share of tokens to mask.
     """
-    from dataclasses import replace
-
     import torch
 
     from seqknobs.datamodules.noise import ABSENT, Blocks

@@ -44,7 +44,8 @@ class Runner:
         examples = {name: self.splits.read(name) for name in ("train", "valid")}
         examples["test"] = [e for name in tested.matching(study.evaluate.split) for e in tested.read(name)]
         if not study.dry_run:
-            self._check_folder()
+            with writing(self.out), scratch_folder(self.out):  # This refuses a folder that is read-only.
+                study_folder(self.out).check()
         self.corpus_key = self._corpus_key()
         self.jobs = plan(study, self.stages.precision, self.corpus_key, examples)
 
@@ -84,11 +85,6 @@ class Runner:
             write_study_report(results, folder)
         print(f"{study_summary(results)}\n\nReport: {(self.out / 'report.html').resolve()}")
         return results
-
-    def _check_folder(self) -> None:
-        """Refuses an output folder that is read-only, or in which the report would replace a file of the user's."""
-        with writing(self.out), scratch_folder(self.out):
-            study_folder(self.out).check()
 
     def _corpus_key(self) -> str | None:
         study, settings = self.study, self.study.pretrain

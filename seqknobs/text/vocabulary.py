@@ -83,12 +83,7 @@ class Vocabulary:
     def describe(self) -> dict[str, Any]:
         """The constructor's arguments, as plain data."""
         source = self._source.describe() if self._source and self.pieces else None
-        rare = {
-            "pieces": self.pieces,
-            "source": source,
-            "languages": self.languages,
-            "cleans_spaces": self.cleans_spaces,
-        }
+        rare = {name: getattr(self, name) for name in ("pieces", "languages", "cleans_spaces")} | {"source": source}
         return {"definition": self.tokenizer.to_str(), "roles": self.roles} | {k: v for k, v in rare.items() if v}
 
     @property

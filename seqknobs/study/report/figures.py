@@ -101,10 +101,8 @@ def _shared_means(curves: Sequence[Sequence[dict[str, float]]]) -> list[dict[str
     """The mean at each step that every curve reached, so that it does not jump where a seed stopped early."""
     by_step = [{row["step"]: row for row in curve} for curve in curves if curve]
     steps = sorted(set.intersection(*map(set, by_step))) if by_step else []
-    return [
-        {field: mean_and_sd([curve[step][field] for curve in by_step])[0] for field in ("epoch", *_PROBED)}
-        for step in steps
-    ]
+    fields = ("epoch", *_PROBED)
+    return [{field: mean_and_sd([curve[step][field] for curve in by_step])[0] for field in fields} for step in steps]
 
 
 def draw_pretraining(figure: "Figure", conditions: Sequence[Condition], threshold: float) -> None:
@@ -182,12 +180,8 @@ def _kind(model: Trained) -> str:
 
 
 def _seed_entries(models: Sequence[Trained], colour: str) -> dict[str, Style]:
-    kinds = set(map(_kind, models))
-    return {
-        kind: {"color": colour, "linewidth": 0.7, "linestyle": dashes}
-        for kind, dashes in _DASHES.items()
-        if kind in kinds
-    }
+    kinds = [kind for kind in _DASHES if kind in map(_kind, models)]
+    return {kind: {"color": colour, "linewidth": 0.7, "linestyle": _DASHES[kind]} for kind in kinds}
 
 
 def _line_legend(figure: "Figure", entries: dict[str, Style]) -> None:

@@ -36,13 +36,12 @@ def write_study_report(results: StudyResults, out: Path) -> None:
         facts=facts,
         conditions=groups,
         tables=tables,
-        figures=_write_figures(results, out / "figures"),
+        figures=_write_figures(results, groups, out / "figures"),
         encoder_note=encoder_note(results),
     )
 
 
-def _write_figures(results: StudyResults, folder: Path) -> dict[str, str]:
-    groups = conditions(results)
+def _write_figures(results: StudyResults, groups: list[Condition], folder: Path) -> dict[str, str]:
     figures: dict[str, str] = {}
 
     def write(name: str, draw: Callable[..., None], shown: list[Condition], **options: object) -> None:
