@@ -19,8 +19,7 @@ from tqdm import tqdm
 from seqknobs.datamodules.books import Source, clean
 from seqknobs.errors import InputError, check_at_least
 from seqknobs.files.reading import read_json, read_text
-from seqknobs.files.scratch import scratch_folder, writing
-from seqknobs.files.writing import cache_folder, make_once, turn_to_make, write_text
+from seqknobs.files.writing import cache_folder, make_once, scratch_folder, writing
 from seqknobs.logs import log
 from seqknobs.text.characters import check_inputs
 from seqknobs.text.vocabulary import Vocabulary
@@ -102,18 +101,16 @@ class Corpus:
         if limit is not None and limit < 2:
             raise InputError(f"`limit` must leave a document to train on and one to hold out, but is {limit}.")
         opened, root = Source.of(str(source)), cache_folder() / "corpora"
-        pointer = _pointer(opened, limit, settings)
 
-        def is_ready() -> bool:
+        def build(pointer: Path) -> None:
+            total = opened.count and min(opened.count, limit or opened.count)
+            texts = tqdm(islice(opened.documents, limit), "Cleaning", total, unit=" documents", disable=None)
+            pointer.write_text(_build(str(source), texts, settings, root))
+
+        def is_ready(pointer: Path) -> bool:
             return pointer.exists() and (root / read_text(pointer)).exists()
 
-        if not is_ready():
-            with turn_to_make(pointer):
-                if not is_ready():
-                    total = opened.count and min(opened.count, limit or opened.count)
-                    texts = tqdm(islice(opened.documents, limit), "Cleaning", total, unit=" documents", disable=None)
-                    write_text(pointer, _build(str(source), texts, settings, root))
-        corpus = cls(root / read_text(pointer))
+        corpus = cls(root / read_text(make_once(_pointer(opened, limit, settings), build, is_ready)))
         dropped = ", ".join(f"{number:,} {cause}" for cause, number in corpus.dropped.items()) or "nothing"
         sizes = f"{len(corpus.train):,} training blocks ({len(corpus.train.codes):,} tokens), {len(corpus.valid):,}"
         log.info("%s: %s held out. Dropped %s.", source, sizes, dropped)

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 from lightning import Trainer
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger, WandbLogger
 
-from seqknobs.files.scratch import scratch_folder, writing
+from seqknobs.files.writing import remove_abandoned, writing
 
 _FOLDERS: WeakKeyDictionary[Trainer, Path] = WeakKeyDictionary()
 
@@ -40,8 +40,10 @@ def give_folder(trainer: Trainer, folder: Path | None = None) -> Path:
 
 def new_folder(root: Path) -> Path:
     """Makes the next numbered folder. Unlike Lightning, it never gives two jobs that start together the same one."""
-    _clear_leftovers(root)
-    numbers = count(max(numbered_folders(root), default=-1) + 1)
+    earlier = numbered_folders(root)
+    for parent in {path.parent for folder in earlier.values() for path in folder.rglob(".partial-*")}:
+        remove_abandoned(parent)  # what killed runs left half written
+    numbers = count(max(earlier, default=-1) + 1)
     with writing(root):
         while True:
             folder = root / "lightning_logs" / f"version_{next(numbers)}"
@@ -54,10 +56,3 @@ def new_folder(root: Path) -> Path:
 def numbered_folders(root: Path) -> dict[int, Path]:
     numbers = ((path.name.removeprefix("version_"), path) for path in (root / "lightning_logs").glob("version_*"))
     return {int(number): path for number, path in numbers if number.isdecimal()}
-
-
-def _clear_leftovers(root: Path) -> None:
-    """Deletes what killed runs left half written. Opening a scratch folder deletes the abandoned ones beside it."""
-    for parent in {path.parent for folder in numbered_folders(root).values() for path in folder.rglob(".partial-*")}:
-        with suppress(OSError), scratch_folder(parent):
-            pass

@@ -19,8 +19,7 @@ from seqknobs.evaluation.results import Results, Run, Sweep
 from seqknobs.evaluation.selection import Selection
 from seqknobs.evaluation.settings import Setting, candidates, check_paths, check_runs, check_seeds
 from seqknobs.evaluation.shards import Shards
-from seqknobs.files.scratch import writing
-from seqknobs.files.writing import locked
+from seqknobs.files.writing import locked, writing
 from seqknobs.logs import log
 from seqknobs.metrics import Metric, MetricSpec
 from seqknobs.metrics.statistics import check_alpha
@@ -211,7 +210,7 @@ class Evaluation:
         out, waiting = Path(self.out), f"Waiting for another evaluation into {self.out} to finish."
         with ExitStack() as held:
             if self.processes.first:
-                held.enter_context(locked(out / ".lock", out, waiting, quiet_seconds=0))
+                held.enter_context(locked(out / ".lock", waiting, quiet_seconds=0))
                 evaluation_folder(out, swept).check()
             with self.processes.together():
                 yield

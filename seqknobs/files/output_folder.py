@@ -11,8 +11,7 @@ from itertools import count
 from pathlib import Path
 
 from seqknobs.files.reading import read_json
-from seqknobs.files.scratch import WriteError, scratch_folder, writing
-from seqknobs.files.writing import atomic, write_text
+from seqknobs.files.writing import WriteError, atomic, scratch_folder, write_text, writing
 from seqknobs.logs import log
 
 _LIST = ".seqknobs-files.json"

@@ -1,17 +1,74 @@
-"""Writing files so that no reader ever sees half of one."""
+"""Writing files so that no reader ever sees half of one, and so that a failed write gives a clear message."""
 
 import json
 import os
+import re
+import shutil
+import tempfile
+import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from seqknobs.files.scratch import WriteError, scratch_folder, writing
+from seqknobs.errors import InputError
 from seqknobs.logs import log
+
+_PREFIX = ".partial-"
+_SECONDS_TO_LOCK = 3600
+# torch, safetensors and tokenizers write in C++ and Rust, and raise errors of their own.
+_FOREIGN_FAILURE = re.compile(r"\(os error (\d+)\)|PytorchStreamWriter failed writing|unexpected pos \d+ vs")
+
+
+class WriteError(InputError, OSError):
+    """A full disk, or a place that may not be written to."""
+
+
+@contextmanager
+def writing(target: Path) -> Iterator[None]:
+    """Turns a failed write into a message about `target`."""
+    try:
+        yield
+    except InputError:
+        raise
+    except OSError as error:
+        raise WriteError(f"Cannot write {target}: {error.strerror or error}.") from error
+    except Exception as error:
+        if not (failure := _FOREIGN_FAILURE.search(str(error))):
+            raise
+        reason = os.strerror(int(failure[1])) if failure[1] else "the disk is full or has failed"
+        raise WriteError(f"Cannot write {target}: {reason}.") from error
+
+
+@contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    """Yields an empty temporary folder below `parent`, after removing any that killed processes left there."""
+    parent.mkdir(parents=True, exist_ok=True)
+    remove_abandoned(parent)
+    own = Path(tempfile.mkdtemp(dir=parent, prefix=_PREFIX))
+    try:
+        with FileLock(own / "lock"):
+            (own / "work").mkdir()
+            try:
+                yield own / "work"
+            finally:
+                shutil.rmtree(own / "work", ignore_errors=True)
+    finally:
+        shutil.rmtree(own, ignore_errors=True)
+
+
+def remove_abandoned(parent: Path) -> None:
+    """Deletes the scratch folders that killed processes left in `parent`. The system has freed their locks."""
+    for scratch in list(parent.glob(f"{_PREFIX}*")):
+        with suppress(OSError):  # It is in use, is another user's, or has just gone.
+            # Until `work` exists, the owner may not have taken the lock yet.
+            if (scratch / "work").exists() or scratch.stat().st_mtime < time.time() - _SECONDS_TO_LOCK:
+                with FileLock(scratch / "lock", timeout=0):
+                    shutil.rmtree(scratch / "work", ignore_errors=True)
+                shutil.rmtree(scratch)
 
 
 def cache_folder() -> Path:
@@ -48,24 +105,19 @@ def _set_aside(folder: Path, successor: Path) -> None:
     log.info("Moved the earlier %s to %s", folder.name, earlier)
 
 
-def make_once(target: Path, make: Callable[[Path], object]) -> Path:
+def make_once(target: Path, make: Callable[[Path], object], is_made: Callable[[Path], bool] = Path.exists) -> Path:
     """Returns `target`. If it is missing, one process writes it by calling `make` with a path, and the others wait."""
-    if not target.exists():
-        with turn_to_make(target):
-            if not target.exists():
+    if not is_made(target):
+        with locked(target.with_name(f"{target.name}.lock"), f"Waiting for another process to prepare {target}"):
+            if not is_made(target):
                 with atomic(target) as new:
                     make(new)
     return target
 
 
-def turn_to_make(target: Path) -> AbstractContextManager[object]:
-    """Waits while another process makes `target`."""
-    return locked(target.with_name(f"{target.name}.lock"), target, f"Waiting for another process to prepare {target}")
-
-
-def locked(path: Path, target: Path, waiting: str, quiet_seconds: float = 5) -> AbstractContextManager[object]:
-    """Takes the lock file that guards `target`. Logs `waiting` if another process holds it for `quiet_seconds`."""
-    with writing(target):
+def locked(path: Path, waiting: str, quiet_seconds: float = 5) -> AbstractContextManager[object]:
+    """Takes the lock file at `path`. Logs `waiting` if another process holds it for `quiet_seconds`."""
+    with writing(path.parent):
         lock = FileLock(path)
         try:
             return lock.acquire(timeout=quiet_seconds)

@@ -16,7 +16,7 @@ from seqknobs.evaluation.generator import versions
 from seqknobs.evaluation.launchers import launched_processes
 from seqknobs.evaluation.outputs import study_folder
 from seqknobs.evaluation.processes import Processes
-from seqknobs.files.scratch import scratch_folder, writing
+from seqknobs.files.writing import scratch_folder, writing
 from seqknobs.logs import log, quieten_lightning
 from seqknobs.study.config import Study
 from seqknobs.study.fingerprints import fingerprint
