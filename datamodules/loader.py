@@ -1,6 +1,5 @@
 """Loaders that build each batch from its number alone, so that a run resumes exactly and DDP repeats no example."""
 
-import os
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -58,11 +57,6 @@ class TrainingLoader(Loader):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         pass
-
-
-def run_seed() -> int:
-    """The seed given to `seed_everything`."""
-    return int(os.environ.get("PL_GLOBAL_SEED", 0))
 
 
 @lru_cache(maxsize=128)

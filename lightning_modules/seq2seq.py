@@ -1,5 +1,6 @@
 """What pre-training and fine-tuning share: one model or several side by side, their steps, and their validation."""
 
+import os
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -16,7 +17,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from seqknobs.checkpoints import storage
 from seqknobs.checkpoints.checkpoint import Checkpoint, ModelSpec
-from seqknobs.datamodules.loader import TrainingBatch, run_seed
+from seqknobs.datamodules.loader import TrainingBatch
 from seqknobs.datamodules.members import Member
 from seqknobs.errors import InputError
 from seqknobs.lightning_modules.folders import run_folder
@@ -48,7 +49,7 @@ class Seq2SeqModule(LightningModule):
     ) -> None:
         super().__init__()
         self.optimizer_config, self.cuda_graph = optimizer_config, cuda_graph
-        given = members or [Member("", run_seed())]
+        given = members or [Member("", int(os.environ.get("PL_GLOBAL_SEED", 0)))]  # `seed_everything` sets it.
         self.members = [replace(member, pretrained=member.pretrained or pretrained) for member in given]
         if len({member.name for member in self.members}) < len(self.members):
             raise InputError(f"Members need different names, but have {[member.name for member in self.members]}.")

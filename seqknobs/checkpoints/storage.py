@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -44,20 +44,19 @@ def load(
     A model that is `borrowed` for mixing or for a code reads only ids, so it needs no languages.
     """
     name, languages = split_languages(str(name))
-
-    def with_languages(spec: ModelSpec) -> ModelSpec:
-        return spec if borrowed else spec.with_languages(languages or spec.vocabulary.languages, name)
-
     path = Path(name).expanduser()
-    if path.is_file():
-        spec = with_languages(_described(read_lightning(path)))
-        return Weights(name, [path]).fill(spec, device, dtype)
     if path.is_dir() and not (path / "config.json").exists():
         found = ", ".join(map(str, sorted([*path.glob("**/export"), *path.glob("**/*.ckpt")])[:4]))
         raise InputError(f"{path} has no config.json, so it is not a model." + f" Below it are: {found}." * bool(found))
     if not path.exists() and (path.suffix == ".ckpt" or len(path.parts) > 2 or name.startswith(("/", ".", "~"))):
         raise InputError(f"The model {name} does not exist.")
-    return _load_folder(ModelFiles(str(path) if path.exists() else name), with_languages, device, dtype)
+    files = ModelFiles(str(path) if path.exists() else name)
+    spec = _described(read_lightning(path)) if path.is_file() else _spec(files)
+    if not borrowed:
+        spec = spec.with_languages(languages or spec.vocabulary.languages, name)
+    if path.is_file():
+        return Weights(name, [path]).fill(spec, device, dtype)
+    return Weights(files.name, _weight_files(files, spec)).from_transformers(spec, device, dtype)
 
 
 def split_languages(name: str) -> tuple[str, list[str]]:
@@ -128,20 +127,15 @@ def _described(saved: Mapping[str, Any]) -> ModelSpec:
     return ModelSpec.from_notes(saved[KEY]["config"], Vocabulary(**saved[KEY]["vocabulary"]), saved[KEY])
 
 
-def _load_folder(
-    files: ModelFiles, with_languages: Callable[[ModelSpec], ModelSpec], device: torch.device, dtype: torch.dtype
-) -> Checkpoint:
+def _weight_files(files: ModelFiles, spec: ModelSpec) -> list[Path]:
+    path = files[_VARIANT_WEIGHTS] if spec.variant.changes_architecture else files.first(*_WEIGHTS)
+    if path.suffix != ".json":
+        return [path]
+    return [files[shard] for shard in sorted(set(files.json(path.name)["weight_map"].values()))]
+
+
+def _spec(files: ModelFiles) -> ModelSpec:
     given = files.json("config.json")
-    spec = with_languages(_spec(files, given))
-    changed = given["model_type"].startswith(_VARIANT_TYPE)
-    shards = [files[_VARIANT_WEIGHTS] if changed else files.first(*_WEIGHTS)]
-    if shards[0].suffix == ".json":  # It is an index of the real ones.
-        shards = [files[name] for name in sorted(set(files.json(shards[0].name)["weight_map"].values()))]
-    return Weights(files.name, shards).from_transformers(spec, device, dtype)
-
-
-def _spec(files: ModelFiles, given: Config) -> ModelSpec:
-    """`given` is the folder's config.json."""
     config, notes = _config(files.name, given), given.get(KEY)
     vocabulary = read_vocabulary(files, config, exported=bool(notes))
     generation = files.json(_GENERATION) if files.find(_GENERATION) else None

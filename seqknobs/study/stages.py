@@ -130,9 +130,8 @@ class Stages:
 
     def finetune(self, jobs: Sequence[Job]) -> None:
         condition = self.condition(jobs[0])
-        members = [
-            Member(str(j.folder), j.seed, str(j.after.checkpoint) if j.after else condition.pretrained) for j in jobs
-        ]
+        starts = [str(job.after.checkpoint) if job.after else condition.pretrained for job in jobs]
+        members = [Member(str(job.folder), job.seed, start) for job, start in zip(jobs, starts, strict=True)]
         module, data, probe = self.finetuner(condition, members)
         self._fit(jobs, module, data, [probe], max_epochs=self.study.finetune.epochs)
         steps_per_epoch = math.ceil(len(data.examples("train")) / data.batch_size)
