@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
-import torch.distributed
 from lightning import Trainer
 
 # SIGUSR1 is the usual warning before SLURM's time limit. Windows lacks it.

@@ -8,12 +8,10 @@ from seqknobs.datamodules.conversations import with_conversations
 from seqknobs.logs import log
 from seqknobs.text.examples import Example
 
-Division = tuple[list[Example], list[Example]]
-
 _HELD_OUT_SHARE = 0.1
 
 
-def divide(examples: list[Example], path: Path) -> Division:
+def divide(examples: list[Example], path: Path) -> tuple[list[Example], list[Example]]:
     """About 90/10, keeping each conversation and each repeated input on one side, whatever the lines' order."""
     keys = [example.content_key for example in examples]
     if len(set(keys)) == 1:

@@ -10,7 +10,7 @@ from itertools import chain
 from pathlib import Path
 
 from seqknobs.datamodules.conversations import with_conversations, without_closing_turns
-from seqknobs.datamodules.division import Division, divide, training_part_by_ids
+from seqknobs.datamodules.division import divide, training_part_by_ids
 from seqknobs.datamodules.earlier_runs import training_data
 from seqknobs.datamodules.topical_chat import CLONE_FOLDERS, TopicalChat, clone_splits
 from seqknobs.errors import InputError, check_at_least
@@ -212,7 +212,7 @@ class _OneFile:
         return examples
 
     @cached_property
-    def _division(self) -> Division:
+    def _division(self) -> tuple[list[Example], list[Example]]:
         return divide(self.examples, self._path)
 
 

@@ -5,7 +5,6 @@ from functools import cache, lru_cache, partial
 from typing import Any
 
 import torch
-import torch.distributed
 from lightning import LightningDataModule, Trainer
 from torch import Tensor
 

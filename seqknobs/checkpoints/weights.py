@@ -51,12 +51,11 @@ class Weights:
             tied = torch.equal(self.tensors[_HEAD], self.tensors[self._stored_as(_DECODER, tied)])
         # Only an untied head tells transformers 4 that a T5 does not scale its output.
         tying = {"tie_word_embeddings": tied and config.get("scale_decoder_outputs", True)}
-        config = config | family.config(config | tying)
-        spec = replace(spec, config=config)
+        spec = replace(spec, config=config | family.config(config | tying))
         model = spec.skeleton()
         optional, parts = dict(model.named_buffers()), {}
         for name in model.state_dict():
-            theirs = [self._stored_as(key, tied) for key in family.their_names(config, name)]
+            theirs = [self._stored_as(key, tied) for key in family.their_names(spec.config, name)]
             if name not in optional or theirs[0] in self.tensors:
                 parts[name] = theirs
         return self.fill(spec, device, dtype, parts)

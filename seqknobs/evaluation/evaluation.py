@@ -224,11 +224,10 @@ class Evaluation:
         # All go through a model together, beside one baseline. Its name cannot be a candidate's, which ends in ")".
         unsteered = {first.model: Setting(f"{first.model}.", Knobs(), first.model) for first, *_ in swept.values()}
         means = generator.means([*unsteered.values(), *tried], select.seeds or self.seeds, inputs)
-        sweeps = [
-            select.choose(name, means[unsteered[group[0].model].name], {s.name: means[s.name] for s in group})
-            for name, group in swept.items()
-        ]
-        for sweep in sweeps:
+        sweeps = []
+        for name, group in swept.items():
+            baseline = means[unsteered[group[0].model].name]
+            sweeps.append(sweep := select.choose(name, baseline, {s.name: means[s.name] for s in group}))
             log.info("Chose %s.", one_line(sweep.chosen or f"nothing: no candidate of {sweep.setting} kept the limits"))
         return sweeps
 

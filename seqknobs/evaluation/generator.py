@@ -146,11 +146,10 @@ class Generator:
             checkpoint = storage.load(name, device, float_dtype(self.dtype))
             checkpoint = checkpoint.with_layout(self.layout).with_decoding(self.decoding)
             spec = self._specs[model] = checkpoint.spec
-            self.models[name] = spec.notes() | {"decoding": asdict(spec.decoding)}
+            used = {"decoding": asdict(spec.decoding), "device": str(device), "dtype": str(self.dtype)}
+            self.models[name] = spec.notes() | used | spec.parameter_counts()
             self._digests[name], self.trained_on[name] = digest_of_model(checkpoint), spec.trained_on
-            steerer = self._held[model] = Steerer(checkpoint, device, self.dtype, in_place=True)
-            self.models[name] |= {"device": str(steerer.device), "dtype": str(self.dtype)}
-            self.models[name] |= spec.parameter_counts()
+            self._held[model] = Steerer(checkpoint, device, self.dtype, in_place=True)
         return self._held[model]
 
 

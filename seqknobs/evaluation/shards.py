@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, pairwise
+from itertools import chain, pairwise, product
 from pathlib import Path
 from zipfile import BadZipFile
 
@@ -78,11 +78,10 @@ class Shards:
             finished = self.processes.map(finish, shards)
         generated = [Generated([[]] * len(batch), [None] * len(batch)) for _ in trials]
         for shard, arrays in zip(shards, finished, strict=True):
-            ids, log_probs = _rows(arrays, "ids"), _rows(arrays, "log_probs")
-            for trial in shard.trials:
-                for place in shard.places:
-                    generated[trial].ids[place] = next(ids).tolist()
-                    generated[trial].log_probs[place] = row if len(row := next(log_probs)) else None
+            rows = _rows(arrays, "ids"), _rows(arrays, "log_probs")
+            for (trial, place), ids, log_probs in zip(product(shard.trials, shard.places), *rows, strict=True):
+                generated[trial].ids[place] = ids.tolist()
+                generated[trial].log_probs[place] = log_probs if len(log_probs) else None
         return generated
 
     def _plan(self, steerer: Steerer, batch: Batch, trials: Sequence[Trial], common: str) -> Iterator[_Shard]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from seqknobs.errors import InputError
+from seqknobs.errors import InputError, check_at_least
 from seqknobs.metrics.base import Metric, Responses
 from seqknobs.metrics.judge import Judge, progress_bar
 
@@ -57,8 +57,7 @@ class BertScore(Metric):
         baseline: float | None = None,
         name: str = "bertscore",
     ) -> None:
-        if layer is not None and layer < 1:
-            raise InputError(f"BERTScore's `layer` must be at least 1, got {layer}.")
+        check_at_least(1, "layer", layer)
         if baseline is not None and not -1 <= baseline < 1:
             raise InputError(f"BERTScore's `baseline` must be from -1 to below 1, got {baseline}.")
         self.model, self.name = model, name

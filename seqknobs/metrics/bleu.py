@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from seqknobs.errors import InputError
+from seqknobs.errors import check_at_least
 from seqknobs.metrics.base import Metric, Responses, SetMetric
 from seqknobs.metrics.overlap import Overlap, count_shared
 from seqknobs.metrics.tokens import TokenKind, Tokens, ngrams
@@ -48,8 +48,7 @@ class SelfBleu(CorpusBleu, SetMetric):
     higher_is_better = False
 
     def __init__(self, references: int = 200, name: str = "self_bleu") -> None:
-        if references < 1:
-            raise InputError(f"Self-BLEU needs at least one reference, got {references}.")
+        check_at_least(1, "references", references)
         self.references, self.name = references, name
 
     def measure(self, responses: Responses) -> np.ndarray:

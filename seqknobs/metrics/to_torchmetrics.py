@@ -9,8 +9,7 @@ import torch
 import torchmetrics
 from torchmetrics.utilities import dim_zero_cat
 
-from seqknobs import metrics
-from seqknobs.errors import InputError
+from seqknobs import InputError, metrics
 from seqknobs.text.examples import unless_blank
 
 References = str | Sequence[str | Sequence[str] | None] | None

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 _BLOCK_COLUMNS = 6
 
@@ -65,14 +66,9 @@ class Table:
             header, *rows = zip(self.header, *self.rows, strict=True)
             return [Table(self.caption, [self.transposed_header, *header[1:]], rows)]
         width = math.ceil(columns / math.ceil(columns / _BLOCK_COLUMNS))
-        return [
-            replace(
-                self,
-                header=[*self.header[:labels], *self.header[start : start + width]],
-                rows=[[*row[:labels], *row[start : start + width]] for row in self.rows],
-            )
-            for start in range(labels, len(self.header), width)
-        ]
+        lines: list[Sequence[Any]] = [self.header, *self.rows]
+        parts = ([[*line[:labels], *line[labels + n :][:width]] for line in lines] for n in range(0, columns, width))
+        return [replace(self, header=header, rows=rows) for header, *rows in parts]
 
 
 def number_spec(values: Iterable[float]) -> str:

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from seqknobs import Decoding, InputError
+from seqknobs import Decoding
 from seqknobs.checkpoints.mini import MiniBart
 from seqknobs.datamodules.objectives import Objective, objective
-from seqknobs.errors import check_at_least
+from seqknobs.errors import InputError, check_at_least
 from seqknobs.evaluation.settings import check_seeds
 from seqknobs.metrics import MetricSpec
 from seqknobs.metrics.statistics import check_alpha

@@ -108,11 +108,8 @@ class Vocabulary:
         """
         framing = {self.pad, self.eos, self.id_of(self.roles.get("bos_token", "<s>")), *self.wrap([])}
         copied = copy.copy(self)
-        copied._frames = {
-            n
-            for n, token in self.controls.items()
-            if n in framing or n >= size or token in SPEAKERS or _LANGUAGE.fullmatch(token)
-        }
+        named = {n for n, token in self.controls.items() if token in SPEAKERS or _LANGUAGE.fullmatch(token)}
+        copied._frames = named | {n for n in self.controls if n in framing or n >= size}
         copied._ids = self._encoder(copied._frames)
         copied._source = self._source.with_markers(size) if self._source else None
         return copied

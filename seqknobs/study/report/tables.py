@@ -167,11 +167,8 @@ def quality_by_seed_table(results: StudyResults) -> Table:
 def _plain_metrics(results: StudyResults) -> dict[str, str]:
     """Each metric's number format, with the paper's metrics first."""
     measured = dict.fromkeys(name for model in results.models for name in model.values.get(PLAIN, ()))
-    return {
-        name: number_spec(value for model in results.models for value in model.seed_values(PLAIN, name))
-        for name in dict.fromkeys([*kew2023.QUALITY, *measured])
-        if name in measured
-    }
+    names = [name for name in dict.fromkeys([*kew2023.QUALITY, *measured]) if name in measured]
+    return {name: number_spec(v for model in results.models for v in model.seed_values(PLAIN, name)) for name in names}
 
 
 def _title(metric: str) -> str:
