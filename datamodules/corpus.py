@@ -17,7 +17,7 @@ import numpy as np
 from tqdm import tqdm
 
 from seqknobs.datamodules.books import Source, clean
-from seqknobs.errors import InputError, check_at_least
+from seqknobs.errors import InputError
 from seqknobs.files.reading import read_json, read_text
 from seqknobs.files.writing import cache_folder, make_once, scratch_folder, writing
 from seqknobs.logs import log
@@ -136,7 +136,8 @@ class _Settings:
     def __post_init__(self) -> None:
         if isinstance(self.vocabulary, int) and self.vocabulary < 261:
             raise InputError(f"`vocabulary_size` must fit 256 bytes and 5 control tokens, but is {self.vocabulary}.")
-        check_at_least(8, "block_tokens", self.block_tokens)
+        if self.block_tokens < 8:
+            raise InputError(f"`block_tokens` must be at least 8, but is {self.block_tokens}.")
         if not (self.held_out >= 1 if isinstance(self.held_out, int) else 0 < self.held_out < 1):
             raise InputError(f"`held_out` is a count of documents or a share between 0 and 1, but is {self.held_out}.")
 
