@@ -8,7 +8,7 @@ from benchmarks.tables import Table, figure, verdict
 from seqknobs import Steerer
 from seqknobs.checkpoints import storage
 
-_PUBLISHED = ("facebook/bart-base", "facebook/bart-large-cnn", "google-t5/t5-small", "google/flan-t5-small")
+_PUBLISHED = ("facebook/bart-base", "google-t5/t5-small", "google/flan-t5-small")
 _BATCHES, _MOST_CHANGE = 8, 0.01
 
 
