@@ -53,7 +53,7 @@ class Clock(Callback):
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         step = len(self.starts)
         if step > self.rounds * self.steps:
-            raise Stop(trainer, replace(self.measured, kernels=self.profiler.dearest()))
+            raise Stop(trainer, replace(self.measured, kernels=self.profiler.slowest()))
         if step <= self.steps:
             self.seen.losses.append(outputs["loss"].item())
             if not isinstance(batch, dict) and len(pl_module.members) == 1:

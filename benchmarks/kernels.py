@@ -17,8 +17,8 @@ class Profile:
         )
         self.profiler.start()
 
-    def dearest(self) -> list[str]:
-        """Stops, and gives a line for each of the dearest kernels: its share, its time, its calls and its name."""
+    def slowest(self) -> list[str]:
+        """Stops, and gives a line for each of the slowest kernels: its share, its time, its calls and its name."""
         if gpu := self.device == "cuda":
             self.torch.cuda.synchronize()
         self.profiler.stop()

@@ -32,7 +32,7 @@ class Measurement:
     output: Any = None
     remark: str = ""
     kernels: Sequence[str] = ()
-    """The dearest ones, if they were asked for."""
+    """The slowest ones, if they were asked for."""
 
 
 class Failure(Exception):
@@ -130,7 +130,7 @@ def _measure(
         return measured
     profiler = Profile(device)
     call(work)
-    return replace(measured, kernels=profiler.dearest())
+    return replace(measured, kernels=profiler.slowest())
 
 
 def _measure_process(launch: float, device: str, function: Callable[..., Any], *arguments: Any) -> Measurement:

@@ -37,7 +37,7 @@ class Options:
     tiny: bool = False
     """Shrinks the random models, for a rehearsal."""
     profile: bool = False
-    """Also finds our dearest kernels."""
+    """Also finds our slowest kernels."""
 
     @property
     def gpu(self) -> bool:

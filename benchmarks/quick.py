@@ -109,7 +109,7 @@ def _show_ratios(options: Options, rows: list[Row], found: Mapping[Hashable, Any
         if isinstance(best, Measurement):
             kernels.append("\n".join([f"\n{row.label}:\n", *(f"    {line}" for line in best.kernels)]))
     if kernels:
-        print("\n## The dearest kernels", *dict.fromkeys(kernels), sep="\n")
+        print("\n## The slowest kernels", *dict.fromkeys(kernels), sep="\n")
 
 
 def _fastest(results: list[Measurement | str]) -> Measurement | str:
