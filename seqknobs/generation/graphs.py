@@ -1,6 +1,5 @@
 """CUDA graphs, and the eager path when they fail. Without them, a small step's time is all kernel launches."""
 
-import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -9,6 +8,7 @@ from typing import Any, TypeVar
 import torch
 
 from seqknobs.errors import InputError
+from seqknobs.logs import log
 
 Step = Callable[[], object]
 Result = TypeVar("Result")
@@ -81,7 +81,5 @@ class Fallback:
             except Exception as error:
                 cause = getattr(error, "inner_exception", error)  # The compiler wraps the errors of its backend.
                 self.failed, reason = True, f"{type(cause).__name__}: {cause}".splitlines()[0]
-                logging.getLogger("seqknobs").warning(
-                    "%s failed, so the run goes on without it. %s", self.action, reason
-                )
+                log.warning("%s failed, so the run goes on without it. %s", self.action, reason)
         return plain()

@@ -1,6 +1,5 @@
 """Generating and scoring with the knobs on. Every command and callback goes through here."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,12 +14,13 @@ from seqknobs.checkpoints import storage
 from seqknobs.checkpoints.checkpoint import Checkpoint, Examples
 from seqknobs.checkpoints.decoding import Decoding, DecodingChanges
 from seqknobs.devices import choose_device, choose_dtype, float_dtype, unpadded_parts
-from seqknobs.errors import InputError
+from seqknobs.errors import InputError, check_at_least
 from seqknobs.files.limits import RESPONSE_TOKENS
 from seqknobs.generation import batch_sizes, graphs
 from seqknobs.generation.decoding_loop import FEWEST_POSITIONS, DecodingLoop
 from seqknobs.generation.graph_cache import GraphCache, padded_size
 from seqknobs.generation.search import Search
+from seqknobs.logs import log
 from seqknobs.model.attention import length_groups
 from seqknobs.model.families import FAMILIES
 from seqknobs.model.inference import for_inference
@@ -30,8 +30,6 @@ from seqknobs.steering.knobs import Knobs
 from seqknobs.steering.tables import KnobTables
 from seqknobs.text.batch import HIDDEN, IGNORED, Batch
 from seqknobs.text.layout import LayoutChanges
-
-log = logging.getLogger("seqknobs")
 
 Trial = tuple[Knobs, int]
 """A setting and a seed."""
@@ -137,8 +135,7 @@ class Steerer:
         `check` refuses a knob that acts on no example, and logs the examples that one misses and the responses that
         reach the length limit. A caller that hands over its data in parts does that for the whole.
         """
-        if batch_size is not None and batch_size < 1:
-            raise InputError(f"`batch_size` is {batch_size}, but must be at least 1.")
+        check_at_least(1, "batch_size", batch_size)
         data = examples if isinstance(examples, Batch) else self.spec.encode(examples)
         outcomes = [Outcome([[]] * len(data), [torch.empty(0)] * len(data)) for _ in trials]
         if not len(data):
